@@ -1,0 +1,81 @@
+"""How robust is this classifier, really?
+
+Every public name is imported on first use, so that `import epsball` does not load torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from epsball.ascent import Loss as Loss
+    from epsball.ascent import Slope as Slope
+    from epsball.ascent import Steepest as Steepest
+    from epsball.ascent import StepRule as StepRule
+    from epsball.ascent import ascend as ascend
+    from epsball.errors import EpsballError as EpsballError
+    from epsball.errors import PluginError as PluginError
+    from epsball.evaluation.evaluate import evaluate as evaluate
+    from epsball.evaluation.progress import Progress as Progress
+    from epsball.evaluation.referee import Verdict as Verdict
+    from epsball.evaluation.result import Result as Result
+    from epsball.evaluation.search import Search as Search
+    from epsball.evaluation.search import Watch as Watch
+    from epsball.evaluation.shard import Shard as Shard
+    from epsball.evaluation.verify import Verification as Verification
+    from epsball.evaluation.verify import verify as verify
+    from epsball.goals import Goal as Goal
+    from epsball.goals import Untargeted as Untargeted
+    from epsball.hookspecs import hookimpl as hookimpl
+    from epsball.methods import Attack as Attack
+    from epsball.methods import Dataset as Dataset
+    from epsball.methods import Model as Model
+    from epsball.methods import Suite as Suite
+    from epsball.methods import TrainingDefense as TrainingDefense
+    from epsball.options import Count as Count
+    from epsball.options import NonNegative as NonNegative
+    from epsball.options import Positive as Positive
+    from epsball.options import Share as Share
+    from epsball.rows import assign as assign
+    from epsball.rows import lowest_of_each as lowest_of_each
+    from epsball.rows import per_row as per_row
+    from epsball.target.counted import Pull as Pull
+    from epsball.target.counted import Target as Target
+    from epsball.target.engines import Lens as Lens
+    from epsball.threat.ball import Region as Region
+    from epsball.threat.ball import Threat as Threat
+    from epsball.threat.levels import fill_level as fill_level
+    from epsball.threat.norms import Norm as Norm
+else:
+    _PUBLIC = {
+        "ascent": "Loss Slope Steepest StepRule ascend",
+        "errors": "EpsballError PluginError",
+        "evaluation.evaluate": "evaluate",
+        "evaluation.progress": "Progress",
+        "evaluation.referee": "Verdict",
+        "evaluation.result": "Result",
+        "evaluation.search": "Search Watch",
+        "evaluation.shard": "Shard",
+        "evaluation.verify": "Verification verify",
+        "goals": "Goal Untargeted",
+        "hookspecs": "hookimpl",
+        "methods": "Attack Dataset Model Suite TrainingDefense",
+        "options": "Count NonNegative Positive Share",
+        "rows": "assign lowest_of_each per_row",
+        "target.counted": "Pull Target",
+        "target.engines": "Lens",
+        "threat.ball": "Region Threat",
+        "threat.levels": "fill_level",
+        "threat.norms": "Norm",
+    }
+    _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name):
+        if name == "__version__":
+            return import_module("importlib.metadata").version(__name__)
+        if name not in _HOMES:
+            raise AttributeError(f"module 'epsball' has no attribute {name!r}")
+        return getattr(import_module(f"epsball.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return __all__

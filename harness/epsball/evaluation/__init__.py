@@ -1,0 +1,1 @@
+"""Runs attacks shard by shard, and checks everything that they say."""

@@ -1,0 +1,145 @@
+"""`epsball.evaluate`."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from pathlib import Path
+
+import torch
+
+from epsball import seeds
+from epsball.errors import EpsballError
+from epsball.evaluation.plan import choose_threat, default_shard_size, make_plan
+from epsball.evaluation.progress import Progress
+from epsball.evaluation.result import Result
+from epsball.evaluation.run import Run
+from epsball.loading.examples import load_examples
+from epsball.loading.models import load_model, model_digest
+from epsball.loading.trust import remember
+from epsball.methods import Attack, AttackFunction, Suite
+from epsball.records.folder import RunFolder
+from epsball.records.run import DataRecord, ModelRecord
+from epsball.registry import Registry
+from epsball.target.borrow import borrowed, choose_device, exact_arithmetic
+from epsball.target.probe import examine
+
+AttackSpec = str | Attack | AttackFunction
+
+
+def evaluate(
+    model: object,
+    data: object = None,
+    *,
+    norm: str | None = None,
+    eps: float | str | None = None,
+    suite: str | Suite | None = None,
+    attacks: Sequence[AttackSpec] | AttackSpec | None = None,
+    n: int | None = None,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+    batch_size: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    weights: str | os.PathLike[str] | None = None,
+    weights_key: str | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    output: str | int | None = None,
+    threshold: float | None = None,
+    clean_accuracy: float | None = None,
+    shard_size: int | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> Result:
+    """Measures a classifier's clean accuracy, and its accuracy under attack.
+
+    Args:
+        model: An `nn.Module` from images in [0, 1] to logits, a registered name,
+            `file.py:callable` or `package.module:callable`.
+        data: A registered name, a pair (images, labels) or a torch `Dataset`. It defaults to the
+            data set that a registered model declares.
+        norm: `Linf` or `L2`. It defaults to the data set's track, and otherwise to `Linf`.
+        eps: The budget in pixel units, such as `0.3` or `"8/255"`.
+        suite: The schedule of attacks; `standard` by default.
+        attacks: Attacks to run in turn, in place of a suite.
+        n: Evaluate the first `n` examples; all by default.
+        seed: Fixes every draw, the model's included.
+        device: A GPU by default, where there is one.
+        batch_size: The most images in one call of the model; by default it suits the model's size.
+        out: A folder for the record and the adversarial inputs.
+        weights: A checkpoint to load into a named model.
+        weights_key: Which entry of that checkpoint to load, when it holds several.
+        mean: With `std`, the normalisation to put in front of the model.
+        std: See `mean`.
+        output: The key or position of the logits, when the model returns several things.
+        threshold: For a model with one output, the value above which the class is 1.
+        clean_accuracy: What the model is known to score. A run that is far from it stops.
+        shard_size: How many examples are attacked together; by default it suits the image size.
+        progress: Called a few times a second with a `Progress`.
+    """
+    started = time.perf_counter()
+    _check_numbers(seed, clean_accuracy, batch_size=batch_size, shard_size=shard_size)
+    seed, registry, chosen = int(seed), Registry(), choose_device(device)
+    with exact_arithmetic(chosen), seeds.forked(chosen, seed, "setup"):
+        loaded = load_model(
+            model, registry, weights=weights, weights_key=weights_key, mean=mean, std=std
+        )
+        if data is None and (data := loaded.dataset) is None:
+            names = ", ".join(claim.name for claim in registry.claims("datasets"))
+            raise EpsballError(f"Name the data to evaluate on (--dataset): {names}.")
+        examples = load_examples(data, n, registry)
+        if clean_accuracy is None and examples.name and examples.name == loaded.dataset:
+            clean_accuracy = loaded.clean_accuracy
+        threat = choose_threat(norm, eps, examples.dataset)
+        plan = make_plan(suite, attacks, threat, registry)
+        shape = examples.take(0, 1)[0].shape[1:]
+        shard_size = int(shard_size or default_shard_size(shape.numel()))
+        digest, highest_label = examples.survey(shard_size)
+        folder = None if out is None else RunFolder(Path(out))
+        if folder:
+            folder.claim()
+        x, y = examples.take(0, 64)
+        weights_digest = model_digest(loaded.module)
+        with borrowed(loaded.module, chosen) as module:
+            subject = examine(
+                module,
+                x.to(chosen),
+                y.to(chosen),
+                classes=examples.dataset.classes if examples.dataset else None,
+                batch_size=batch_size and int(batch_size),
+                output=output,
+                threshold=threshold,
+            )
+            if highest_label >= subject.classes:
+                raise EpsballError(
+                    f"The labels go up to {highest_label}, but the model has only "
+                    f"{subject.classes} classes, numbered from 0."
+                )
+            described = DataRecord(
+                name=examples.name, n=len(examples), shape=list(shape), digest=digest
+            )
+            run = Run(subject, threat, plan, described, seed, clean_accuracy, folder, progress)
+            for shard in examples.shards(shard_size):
+                run.add_shard(*shard)
+    about = ModelRecord(
+        **loaded.origin,
+        output=subject.reading.key,
+        threshold=subject.reading.threshold,
+        digest=weights_digest,
+        classes=subject.classes,
+        random=subject.random,
+    )
+    record = run.record(about, shard_size, time.perf_counter() - started)
+    if folder:
+        record.save(folder.record_path)
+        remember(about.spec)
+    return Result(record, folder.path if folder else None, run.shards, x.device)
+
+
+def _check_numbers(seed: object, clean_accuracy: float | None, **counts: object) -> None:
+    if not isinstance(seed, Integral):
+        raise EpsballError(f"The seed must be a whole number, but it is {seed!r}.")
+    for name, count in counts.items():
+        if count is not None and not (isinstance(count, Integral) and int(count) >= 1):
+            raise EpsballError(f"{name} must be a whole number of at least 1, but it is {count!r}.")
+    if clean_accuracy is not None and not 0 <= clean_accuracy <= 1:
+        raise EpsballError(f"clean_accuracy is a fraction such as 0.85, not {clean_accuracy}.")

@@ -1,0 +1,58 @@
+"""Turns passes into an estimate of how far a run has got. It never steers the search."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from epsball.evaluation.referee import Referee
+
+SECONDS_BETWEEN_REPORTS = 0.2
+
+
+class Progress(NamedTuple):
+    done: float
+    """The share of the run that is finished, from 0 to 1."""
+    robust_accuracy: float
+    """Over the examples begun so far. It falls as their attack goes on."""
+    stage: str
+
+
+class Tracker:
+    def __init__(
+        self, report: Callable[[Progress], None] | None, n: int, expected_passes: float | None
+    ) -> None:
+        self._report, self._n, self._expected = report, n, expected_passes
+        self._finished, self._robust = 0, 0.0
+        self._referee: Referee | None = None
+        self._stage, self._share, self._passes, self._reported = "", 0.0, 0, 0.0
+
+    def begin(self, referee: Referee) -> None:
+        self._referee, self._share, self._passes = referee, 0.0, 0
+
+    def enter(self, stage: str) -> None:
+        self._stage = stage
+        self._send()
+
+    def count(self, passes: int) -> None:
+        self._passes += passes
+        if time.monotonic() > self._reported + SECONDS_BETWEEN_REPORTS:
+            self._send()
+
+    def end(self, examples: int, robust: float) -> None:
+        self._finished += examples
+        self._robust += robust
+        self._referee = None
+        self._send()
+
+    def _send(self) -> None:
+        self._reported = time.monotonic()
+        size = len(self._referee.x) if self._referee else 0
+        if self._report is None or not self._finished + size:
+            return
+        still_open = int(self._referee.open.sum()) if self._referee else 0
+        if self._expected and still_open:
+            self._share = min(0.99, self._share + self._passes / (still_open * self._expected))
+        self._passes = 0
+        done = (self._finished + self._share * size) / self._n
+        accuracy = (self._robust + still_open) / (self._finished + size)
+        self._report(Progress(done, accuracy, self._stage))

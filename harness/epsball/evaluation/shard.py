@@ -1,0 +1,145 @@
+"""One shard of examples, as a suite sees it."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from epsball import seeds
+from epsball.errors import EpsballError, PluginError, brief
+from epsball.evaluation.progress import Tracker
+from epsball.evaluation.referee import Referee
+from epsball.evaluation.search import Search
+from epsball.loading.methods import FunctionAttack
+from epsball.methods import Attack
+from epsball.options import label
+from epsball.records.run import Stage
+from epsball.target.counted import Target
+from epsball.target.meter import Chunker, out_of_memory
+from epsball.target.subject import Subject
+from epsball.threat.ball import Threat
+
+
+class Ledger:
+    """Each stage's breaks, passes and seconds, summed over shards in order of first use."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.stages: dict[str, Stage] = {}
+        self._subject = subject
+        self._mark = 0, 0, time.perf_counter()
+
+    @property
+    def passes(self) -> int:
+        """The passes booked so far."""
+        return self._mark[0] + self._mark[1]
+
+    def book(self, name: str, breaks: int = 0) -> None:
+        """Charges everything since the last entry to `name`."""
+        meter = self._subject.meter
+        now = meter.forward, meter.backward, time.perf_counter()
+        stage = self.stages.setdefault(name, Stage(name=name))
+        stage.breaks += breaks
+        stage.forward += now[0] - self._mark[0]
+        stage.backward += now[1] - self._mark[1]
+        stage.seconds += now[2] - self._mark[2]
+        self._mark = now
+
+
+@dataclass
+class Shard:
+    """Examples that are attacked together. A suite may adapt within a shard, and no further."""
+
+    _referee: Referee
+    _model: Target
+    _ledger: Ledger
+    _tracker: Tracker
+    _seed: tuple[int, int]
+
+    def __post_init__(self) -> None:
+        self._uses: Counter[str] = Counter()
+        self._unbooked = self.open
+
+    @property
+    def threat(self) -> Threat:
+        return self._referee.threat
+
+    @property
+    def open(self) -> int:
+        """How many examples are still unbroken."""
+        return int(self._referee.open.sum())
+
+    def attack(
+        self,
+        attack: Attack,
+        name: str | None = None,
+        *,
+        only: Search | None = None,
+        shrinking: bool = False,
+    ) -> None:
+        """Runs `attack` as a stage on the open examples, or on those of the search `only`."""
+        name = name or label(attack)
+        self._uses[name] += 1
+        if self._uses[name] > 1:
+            name = f"{name} #{self._uses[name]}"
+        if self.threat.norm not in attack.norms:
+            raise EpsballError(f"The attack '{name}' does not work in {self.threat.norm}.")
+        with self.stage(name):
+            index = (self.search(name) if only is None else only.remaining())._index
+            generator = seeds.generator(index.device, *self._seed, name)
+
+            def work(part: slice) -> tuple[Tensor, ...]:
+                self._run(attack, index[part], generator, shrinking and attack.minimum_norm)
+                return ()
+
+            # A plain function holds the graph of all that it is given, so it gets one batch.
+            subject = self._referee.subject
+            whole = Chunker(len(self._referee.x), subject.findings)
+            (subject.chunker if isinstance(attack, FunctionAttack) else whole).map(len(index), work)
+
+    def search(self, name: str) -> Search:
+        """A search over the open examples, for a suite that drives the attack itself."""
+        index = self._referee.open.nonzero()[:, 0]
+        generator = seeds.generator(index.device, *self._seed, name)
+        return Search(self._model, generator, self._referee, index)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Books the work inside under `name`, and names it if it fails."""
+        self._tracker.enter(name)
+        with blamed_on(name), seeds.forked(self._referee.x.device, *self._seed, name):
+            yield
+            self._model.settle()
+        self.book(name)
+
+    def book(self, name: str) -> None:
+        still_open = self.open
+        self._ledger.book(name, self._unbooked - still_open)
+        self._unbooked = still_open
+
+    def _run(
+        self, attack: Attack, index: Tensor, generator: torch.Generator, shrinking: bool
+    ) -> None:
+        model = self._model.tuned() if attack.tuned else self._model
+        model = model.limited(attack.access, attack.query_budget(), len(index))
+        search = Search(model, generator, self._referee, index, attack.minimum_norm, shrinking)
+        candidates = attack.run(search)
+        model.settle()
+        if candidates is not None:
+            search.submit(candidates)
+
+
+@contextmanager
+def blamed_on(name: str) -> Iterator[None]:
+    """Turns any failure into an error that names the plugin, and stops the run."""
+    try:
+        yield
+    except PluginError:
+        raise
+    except Exception as error:
+        reason = str(error).rstrip(".") if isinstance(error, EpsballError) else brief(error)
+        hint = " Try a smaller batch size." if out_of_memory(error) else ""
+        raise PluginError(f"'{name}' stopped the run: {reason}.{hint}") from error

@@ -1,0 +1,219 @@
+"""`epsball.verify`: checks a stored run again, trusting nothing in it."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from epsball import seeds
+from epsball.errors import EpsballError, some
+from epsball.evaluation.referee import FRESH_DRAWS, chance_correct
+from epsball.evaluation.shard import blamed_on
+from epsball.goals import Goal, Untargeted
+from epsball.loading.examples import Examples, load_examples
+from epsball.loading.models import load_model, model_digest, names_code
+from epsball.loading.trust import remembered
+from epsball.records.folder import RunFolder
+from epsball.records.run import ModelRecord, RunRecord
+from epsball.registry import Registry
+from epsball.target.borrow import borrowed, choose_device, exact_arithmetic
+from epsball.target.probe import examine
+from epsball.target.subject import Subject
+from epsball.threat.ball import Threat
+
+STANDARD_ERRORS = 4.5
+"""How far a random model's accuracy may move on new draws. Honest runs fail once in 100,000."""
+
+
+@dataclass
+class Verification:
+    """What `verify` measured. It is true when the run holds."""
+
+    n: int
+    tolerance: float
+    """A verdict may miss by this share of the example's largest logit, which is rounding."""
+    clean_accuracy: float = 0.0
+    robust_accuracy: float = 0.0
+    breaks: int = 0
+    """How many adversarial inputs were confirmed."""
+    statistical: bool = False
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def verify(
+    run: str | os.PathLike[str],
+    model: object = None,
+    *,
+    weights: str | os.PathLike[str] | None = None,
+    trust_code: bool = False,
+    device: str | torch.device | None = None,
+    batch_size: int | None = None,
+) -> Verification:
+    """Checks a run's digests, and scores every clean and adversarial input again.
+
+    Args:
+        run: The folder that `evaluate` wrote.
+        model: The model, if the record cannot load it or it has moved.
+        weights: The weights file, if it has moved.
+        trust_code: Run the `file.py:callable` that someone else's record names.
+        device: A GPU by default, where there is one.
+        batch_size: The most images in one call of the model.
+    """
+    folder, registry, chosen = RunFolder(Path(run)), Registry(), choose_device(device)
+    record = folder.read_record()
+    if len(record.shards) != -(-record.data.n // record.shard_size):
+        raise EpsballError(f"{folder.record_path} is damaged: it lists the wrong number of shards.")
+    with exact_arithmetic(chosen), seeds.forked(chosen, record.seed, "setup"):
+        module = _load(record.model, model, weights, trust_code, registry)
+        shards = [folder.read_shard(number, digest) for number, digest in enumerate(record.shards)]
+        examples = _examples(record, shards, registry)
+        if examples.survey(record.shard_size)[0] != record.data.digest:
+            raise EpsballError("The data does not match its digest in the record.")
+        x, y = examples.take(0, 64)
+        with borrowed(module, chosen) as module, seeds.forked(chosen, record.seed, "verify"):
+            subject = examine(
+                module,
+                x.to(chosen),
+                y.to(chosen),
+                classes=record.model.classes,
+                batch_size=batch_size,
+                output=record.model.output,
+                threshold=record.model.threshold,
+            )
+            with blamed_on("the model"):
+                return _replay(record, subject, examples, shards)
+
+
+def _load(
+    about: ModelRecord,
+    model: object,
+    weights: str | os.PathLike[str] | None,
+    trust_code: bool,
+    registry: Registry,
+) -> torch.nn.Module:
+    if model is None:
+        if about.spec is None:
+            raise EpsballError("This run was made from a model object. Give that model (--model).")
+        if names_code(about.spec, registry) and not (trust_code or remembered(about.spec)):
+            raise EpsballError(
+                f"This run's model is built by the code {about.spec}. "
+                "If you trust it, add --trust-code; or name the model with --model."
+            )
+        model = about.spec
+    if weights is None and isinstance(model, str):
+        weights = about.weights
+    module = load_model(
+        model,
+        registry,
+        weights=weights,
+        weights_key=about.weights_key,
+        mean=about.mean,
+        std=about.std,
+    ).module
+    if model_digest(module) != about.digest:
+        raise EpsballError("The model's weights do not match their digest in the record.")
+    return module
+
+
+class _StoredData:
+    """The clean examples that a run's shards hold, as a torch `Dataset`."""
+
+    def __init__(self, shards: list[dict[str, Tensor]], size: int) -> None:
+        self._shards, self._size = shards, size
+
+    def __len__(self) -> int:
+        return sum(len(shard["y"]) for shard in self._shards)
+
+    def __getitem__(self, row: int) -> tuple[Tensor, Tensor]:
+        number, place = divmod(row, self._size)
+        return self._shards[number]["x"][place], self._shards[number]["y"][place]
+
+
+def _examples(record: RunRecord, shards: list[dict[str, Tensor]], registry: Registry) -> Examples:
+    needed = {"adversarial"} | (set() if record.data.name else {"x", "y"})
+    for number, shard in enumerate(shards):
+        rows = min(record.shard_size, record.data.n - number * record.shard_size)
+        shaped = needed <= shard.keys() and all(shard[key].shape[:1] == (rows,) for key in needed)
+        if not shaped or list(shard["adversarial"].shape[1:]) != record.data.shape:
+            raise EpsballError(f"Shard {number} does not hold the inputs that the record lists.")
+    data = record.data.name or _StoredData(shards, record.shard_size)
+    return load_examples(data, record.data.n, registry)
+
+
+def _replay(
+    record: RunRecord, subject: Subject, examples: Examples, shards: list[dict[str, Tensor]]
+) -> Verification:
+    threat, n = Threat(record.threat.norm, record.threat.eps), record.data.n
+    found = Verification(n, subject.rounding, statistical=subject.random)
+    faults: dict[str, list[int]] = {}
+    clean = robust = 0.0
+    for number, (x, y) in enumerate(examples.shards(record.shard_size)):
+        start = number * record.shard_size
+        x, goal = x.to(subject.device), Untargeted(y.to(subject.device))
+        stored = shards[number]["adversarial"].to(subject.device)
+        letters = record.verdicts[start : start + len(x)]
+        wrong, broken = (torch.tensor([c == v for c in letters], device=x.device) for v in "mb")
+        checks = {"stored inputs are outside the threat": ~threat.allows(x, stored)}
+        if subject.random:
+            clean += float(chance_correct(subject, x, goal).sum())
+            robust += float(chance_correct(subject, stored, goal).sum())
+            found.breaks += int(broken.sum())
+        else:
+            before, after = _margins(subject, x, stored, goal)
+            checks |= {
+                "examples recorded as misclassified are correct": wrong & (before > 1),
+                "examples recorded as correct are misclassified": ~wrong & (before < -1),
+                "recorded breaks are classified correctly": broken & (after > 1),
+                "examples recorded as robust are broken": ~wrong & ~broken & (after < -1),
+            }
+            # Within rounding, the recorded verdict stands.
+            correct = torch.where(before.abs() <= 1, ~wrong, before > 0)
+            holds = correct & torch.where(after.abs() <= 1, ~wrong & ~broken, after > 0)
+            clean, robust = clean + int(correct.sum()), robust + int(holds.sum())
+            found.breaks += int((broken & ~holds).sum())
+        for fault, rows in checks.items():
+            faults.setdefault(fault, []).extend((rows.nonzero()[:, 0] + start).tolist())
+    found.clean_accuracy, found.robust_accuracy = clean / n, robust / n
+    found.problems = [
+        f"{len(rows)} {fault} (numbers {some(map(str, rows))})"
+        for fault, rows in faults.items()
+        if rows
+    ]
+    if subject.random or record.model.random:
+        found.problems += _compare_accuracies(record, found)
+    return found
+
+
+def _margins(subject: Subject, x: Tensor, stored: Tensor, goal: Goal) -> tuple[Tensor, Tensor]:
+    """The clean and attacked margins, in units of the rounding tolerance."""
+    moved = (stored != x).flatten(1).any(1)
+    clean = subject.reading.logits(subject.scores(x))
+    attacked = clean.clone()
+    attacked[moved] = subject.reading.logits(subject.scores(stored[moved]))
+    size = torch.cat([clean, attacked], 1).nan_to_num(0, 0, 0).abs().amax(1)
+    unit = subject.rounding * size
+    # With all logits zero there is no rounding, and the tie is plainly wrong.
+    before, after = ((goal.margin(z) / unit).nan_to_num(-torch.inf) for z in (clean, attacked))
+    return before, after
+
+
+def _compare_accuracies(record: RunRecord, found: Verification) -> list[str]:
+    # Two independent means of draws, each with a variance of at most a quarter.
+    allowed = STANDARD_ERRORS * (2 * 0.25 / (FRESH_DRAWS * found.n)) ** 0.5
+    return [
+        f"the {kind} accuracy is {measured:.2%} on new draws, but {claimed:.2%} in the record"
+        for kind, measured, claimed in (
+            ("clean", found.clean_accuracy, record.clean_accuracy),
+            ("robust", found.robust_accuracy, record.robust_accuracy),
+        )
+        if abs(measured - claimed) > (allowed if found.statistical else 1e-9)
+    ]

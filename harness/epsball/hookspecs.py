@@ -1,0 +1,66 @@
+"""The hooks that a plugin implements.
+
+Each returns a mapping from a name to an object, or to the string `"package.module:attribute"`.
+A string is imported on first use, which keeps `epsball plugins list` free of torch.
+"""
+
+from collections.abc import Mapping
+
+import pluggy
+
+PROJECT = "epsball"
+KINDS = (
+    "models",
+    "attacks",
+    "defenses",
+    "detectors",
+    "certifiers",
+    "datasets",
+    "suites",
+    "corruptions",
+)
+
+hookspec = pluggy.HookspecMarker(PROJECT)
+hookimpl = pluggy.HookimplMarker(PROJECT)
+
+Offer = Mapping[str, object] | None
+
+
+@hookspec
+def epsball_models() -> Offer:
+    """`Model` classes, or functions that return an `nn.Module`."""
+
+
+@hookspec
+def epsball_attacks() -> Offer:
+    """`Attack` classes, or functions of `(model, x, y, threat)`."""
+
+
+@hookspec
+def epsball_defenses() -> Offer:
+    """`TrainingDefense` classes."""
+
+
+@hookspec
+def epsball_detectors() -> Offer:
+    """Detectors of adversarial inputs."""
+
+
+@hookspec
+def epsball_certifiers() -> Offer:
+    """Certifiers, which bound robust accuracy from below."""
+
+
+@hookspec
+def epsball_datasets() -> Offer:
+    """`Dataset` classes."""
+
+
+@hookspec
+def epsball_suites() -> Offer:
+    """`Suite` classes."""
+
+
+@hookspec
+def epsball_corruptions() -> Offer:
+    """Image corruptions."""

@@ -1,0 +1,1 @@
+"""Turns what a user names or hands over into models, data and methods."""

@@ -1,0 +1,153 @@
+"""Labelled images from tensors, arrays or a torch `Dataset`, read a slice at a time."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from epsball.errors import EpsballError, brief
+from epsball.loading.methods import resolve_as
+from epsball.methods import Dataset
+from epsball.options import values
+from epsball.registry import Registry
+
+PIXEL_ROUNDING = 1e-6
+"""Pixels this far outside [0, 1] are rounding, as resizing leaves, and are clipped."""
+
+
+@dataclass
+class Examples:
+    """The first `n` of some data. `take` gives float images in [0, 1] and int64 labels."""
+
+    source: Any
+    n: int
+    name: str | None = None
+    dataset: Dataset | None = None
+
+    def __len__(self) -> int:
+        return self.n
+
+    def take(self, start: int, stop: int) -> tuple[Tensor, Tensor]:
+        stop = min(stop, self.n)
+        if isinstance(self.source, tuple):
+            images, labels = (part[start:stop] for part in self.source)
+            return _images(_tensor(images, "images")), _labels(_tensor(labels, "labels"))
+        items = [self.source[row] for row in range(start, stop)]
+        if not all(isinstance(item, tuple | list) and len(item) >= 2 for item in items):
+            raise EpsballError("Each item of a Dataset must be a pair (image, label).")
+        images, labels = ([item[part] for item in items] for part in (0, 1))
+        x = _tensor(images, "images")
+        if x.ndim == 3 and hasattr(images[0], "getbands"):  # Grey PIL images have no channel axis.
+            x = x[:, None]
+        return _images(x), _labels(_tensor(labels, "labels"))
+
+    def shards(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        return (self.take(start, start + size) for start in range(0, self.n, size))
+
+    def survey(self, size: int) -> tuple[str, int]:
+        """Checks every example. Returns the data's digest and its highest label."""
+        images, labels, highest, shapes = hashlib.sha256(), hashlib.sha256(), 0, set()
+        for x, y in self.shards(size):
+            images.update(x.cpu().numpy().data)
+            labels.update(y.cpu().numpy().data)
+            highest = max(highest, int(y.max()))
+            shapes.add(x.shape[1:])
+        if len(shapes) > 1:
+            raise EpsballError("The images differ in size. Resize them to one size.")
+        return hashlib.sha256(images.digest() + labels.digest()).hexdigest(), highest
+
+
+def load_examples(
+    data: object, n: int | None, registry: Registry, split: Literal["train", "test"] = "test"
+) -> Examples:
+    """`data` is a registered name, a pair (images, labels) or a torch `Dataset`."""
+    if n is not None and (isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1):
+        raise EpsballError(f"n must be a whole number of at least 1, but it is {n!r}.")
+    name, dataset = None, None
+    if isinstance(data, str | Dataset):
+        name, dataset = resolve_as(Dataset, "datasets", data, registry)  # type: ignore[type-abstract]
+        data = dataset.load(split, n)
+    source, size = _source(data)
+    if size == 0:
+        raise EpsballError("The data holds no examples.")
+    if n is not None and n > size:
+        raise EpsballError(f"n is {n}, but the data holds only {size} examples.")
+    return Examples(source, int(n or size), _full_name(name, dataset), dataset)
+
+
+def _full_name(name: str | None, dataset: Dataset | None) -> str | None:
+    """The name with its options, which loads the same data again."""
+    given = ",".join(
+        f"{key}={value}" for key, value in values(dataset).items() if value is not None
+    )
+    return f"{name}:{given}" if given else name
+
+
+def _source(data: Any) -> tuple[Any, int]:
+    if isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], tuple):
+        try:
+            sizes = len(data[0]), len(data[1])
+        except TypeError:
+            raise EpsballError("Images and labels must be batches, one row an example.") from None
+        if sizes[0] != sizes[1]:
+            raise EpsballError(f"There are {sizes[0]} images but {sizes[1]} labels.")
+        return tuple(data), sizes[0]
+    indexable = hasattr(data, "__getitem__") and hasattr(data, "__len__")
+    if not indexable or isinstance(data, Tensor | np.ndarray | dict | tuple):
+        raise EpsballError(
+            "The data must be a data set's name, a pair (images, labels) or a torch Dataset with "
+            f"a length, not {type(data).__name__}."
+        )
+    return data, len(data)
+
+
+def _tensor(values: Any, what: str) -> Tensor:
+    try:
+        if isinstance(values, Tensor):
+            return values.detach()
+        if isinstance(values, list | tuple) and isinstance(values[0], Tensor):
+            return torch.stack(list(values)).detach()
+        return torch.from_numpy(np.array(values))
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise EpsballError(f"The {what} do not form one array ({brief(error)}).") from None
+
+
+def _images(x: Tensor) -> Tensor:
+    if x.ndim < 2 or not x.numel():
+        raise EpsballError(f"Images must have shape (n, channels, height, width), not {x.shape}.")
+    if x.dtype == torch.uint8:
+        if x.ndim == 4 and x.shape[3] in (1, 3) and x.shape[1] not in (1, 3):
+            x = x.permute(0, 3, 1, 2)
+        return x.contiguous().float() / 255
+    if not x.is_floating_point():
+        raise EpsballError(f"Images must be floats in [0, 1], or uint8, but they are {x.dtype}.")
+    x = x.to(torch.float64 if x.dtype == torch.float64 else torch.float32)
+    if not x.isfinite().all():
+        raise EpsballError("The images hold NaN or infinity.")
+    low, high = float(x.min()), float(x.max())
+    if low < -PIXEL_ROUNDING or high > 1 + PIXEL_ROUNDING:
+        fix = (
+            "Divide them by 255."
+            if low >= 0 and high > 16
+            else "Pass them unnormalised, and normalise inside the model or with mean= and std=."
+        )
+        raise EpsballError(
+            f"Pixels must lie in [0, 1], but they run from {low:g} to {high:g}. {fix}"
+        )
+    return x.clamp(0, 1).contiguous()
+
+
+def _labels(y: Tensor) -> Tensor:
+    if y.shape[1:].numel() != 1:
+        raise EpsballError(
+            f"Labels must be one class index an image, but each has shape {tuple(y.shape[1:])}. "
+            "Multi-label targets are not supported; for one-hot labels, pass y.argmax(1)."
+        )
+    whole = y.reshape(-1).long().clone()
+    if (whole != y.reshape(-1)).any() or (whole < 0).any():
+        raise EpsballError("Labels must be class indices: whole numbers from 0.")
+    return whole

@@ -1,0 +1,80 @@
+"""Turns a name with options, a class or a function into a method."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, TypeVar
+
+from torch import Tensor
+
+from epsball import options
+from epsball.errors import EpsballError
+from epsball.methods import Attack, AttackFunction
+from epsball.registry import Registry
+
+if TYPE_CHECKING:
+    from epsball.evaluation.search import Search
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class FunctionAttack(Attack):
+    """A plain function of `(model, x, y, threat)` that returns candidates like `x`."""
+
+    tuned: ClassVar[bool] = False
+    function: AttackFunction = field(repr=False)
+
+    def run(self, search: Search) -> Tensor:
+        candidates = self.function(search.model, search.x, search.y, search.threat)
+        if candidates is None:
+            raise EpsballError("it returned None, not a tensor of candidates")
+        return candidates
+
+
+def resolve(
+    kind: str, spec: object, registry: Registry, extra: Mapping[str, object] | None = None
+) -> tuple[str, object]:
+    """The name and the object that `spec` stands for, with its own and `extra` options set."""
+    given: Mapping[str, object] = {}
+    if isinstance(spec, str):
+        name, given = options.split(spec)
+        spec = registry.find(kind, name).load()
+    else:
+        name = _registered_name(kind, spec, registry) or options.label(spec)
+    given = {**given, **(extra or {})}
+    return name, options.build(name, spec, given) if given or inspect.isclass(spec) else spec
+
+
+def resolve_as(
+    base: type[T],
+    kind: str,
+    spec: object,
+    registry: Registry,
+    extra: Mapping[str, object] | None = None,
+) -> tuple[str, T]:
+    name, method = resolve(kind, spec, registry, extra)
+    if not isinstance(method, base):
+        raise EpsballError(f"'{name}' is not an epsball.{base.__name__}.")
+    return name, method
+
+
+def resolve_attack(spec: object, registry: Registry) -> tuple[str, Attack]:
+    name, attack = resolve("attacks", spec, registry)
+    if isinstance(attack, Attack):
+        return name, attack
+    if callable(attack) and not inspect.isclass(attack):
+        return name, FunctionAttack(attack)
+    raise EpsballError(f"'{name}' is neither an epsball.Attack nor a function.")
+
+
+def _registered_name(kind: str, thing: object, registry: Registry) -> str | None:
+    """The name of exactly this class or function. A subclass does not inherit it."""
+    owner = thing if inspect.isclass(thing) or inspect.isfunction(thing) else type(thing)
+    reference = f"{owner.__module__}:{owner.__qualname__}"
+    for claim in registry.claims(kind):
+        if claim.offered is owner or claim.offered == reference:
+            return claim.name
+    return None

@@ -1,0 +1,212 @@
+"""Builds the model that a user names, with its weights and its normalisation."""
+
+import hashlib
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from operator import attrgetter
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from epsball.errors import EpsballError, brief, unknown
+from epsball.loading.methods import resolve
+from epsball.loading.weights import load_weights
+from epsball.methods import Model
+from epsball.registry import Registry
+
+Channels = float | Sequence[float] | None
+
+
+@dataclass
+class LoadedModel:
+    module: nn.Module
+    origin: dict[str, Any]
+    """The fields of a `ModelRecord` that say how to load it again."""
+    dataset: str | None = None
+    clean_accuracy: float | None = None
+
+
+class Normalized(nn.Module):
+    """`model((x - mean) / std)`, with one mean and std in all, or one a channel."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, model: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.model, self.training = model, model.training
+        device = next(model.parameters(), torch.empty(0, device="cpu")).device
+        for name, values in (("mean", mean), ("std", std)):
+            self.register_buffer(name, torch.tensor(values, device=device), persistent=False)
+
+    def forward(self, x: Tensor) -> Any:
+        if {len(self.mean), len(self.std)} - {1, x.shape[1]}:
+            raise EpsballError(
+                f"mean and std have {len(self.mean)} and {len(self.std)} values, "
+                f"but the images have {x.shape[1]} channels."
+            )
+        shape = -1, *[1] * (x.ndim - 2)
+        return self.model(((x - self.mean.view(shape)) / self.std.view(shape)).to(x.dtype))
+
+
+class _Function(nn.Module):
+    """A plain function as a model. The modules that it closes over are frozen and hashed too."""
+
+    def __init__(self, function: Callable[[Tensor], object]) -> None:
+        super().__init__()
+        self.function = function
+        held = [getattr(function, "__self__", None), *getattr(function, "args", ())]
+        if inspect.isfunction(function):
+            variables = inspect.getclosurevars(function)
+            held += [*variables.nonlocals.values(), *variables.globals.values()]
+        self.held = nn.ModuleList(thing for thing in held if isinstance(thing, nn.Module))
+
+    def forward(self, x: Tensor) -> object:
+        return self.function(x)
+
+    def __deepcopy__(self, memo: object) -> "_Function":
+        raise TypeError("a function keeps calling the modules that it closes over")
+
+
+def load_model(
+    model: object,
+    registry: Registry,
+    *,
+    weights: str | os.PathLike[str] | None = None,
+    weights_key: str | None = None,
+    mean: Channels = None,
+    std: Channels = None,
+    untrained: bool = False,
+) -> LoadedModel:
+    """`untrained` allows a bare architecture with no weights, for training."""
+    if isinstance(model, str | os.PathLike | Model):
+        loaded = _build(model, registry, untrained or weights is not None)
+    elif weights is not None:
+        raise EpsballError("weights= needs a named model. Load them into a model object yourself.")
+    elif callable(model) and not isinstance(model, type):
+        module = model if isinstance(model, nn.Module) else _Function(model)
+        loaded = LoadedModel(module, {"name": getattr(model, "__name__", type(model).__name__)})
+    else:
+        raise EpsballError(f"The model must be an nn.Module or a name, not {type(model).__name__}.")
+    if weights is not None:
+        load_weights(loaded.module, Path(weights), weights_key)
+        loaded.origin |= {"weights": str(Path(weights).resolve()), "weights_key": weights_key}
+        loaded.clean_accuracy = None
+    if mean is not None or std is not None:
+        means, stds = _channels("mean", mean), _channels("std", std)
+        if min(stds) <= 0:
+            raise EpsballError(f"std must be positive, but it is {std}.")
+        loaded.module = Normalized(loaded.module, means, stds)
+        loaded.origin |= {"mean": means, "std": stds}
+    return loaded
+
+
+def names_code(spec: str, registry: Registry) -> bool:
+    """Whether `spec` is `file.py:callable` or `package.module:callable`, not a registered name."""
+    source, colon, attribute = spec.rpartition(":")
+    registered = registry.matches("models", spec.partition(":")[0].strip())
+    return bool(colon and source) and "=" not in attribute and not registered
+
+
+def model_digest(model: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted([*model.named_parameters(), *model.named_buffers()], key=_name):
+        digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        flat = tensor.detach().to_dense().cpu().contiguous().reshape(-1)
+        digest.update(flat.view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _name(item: tuple[str, Tensor]) -> str:
+    return item[0]
+
+
+def _channels(name: str, values: Channels) -> list[float]:
+    if values is None:
+        raise EpsballError("Give both mean and std.")
+    try:
+        numbers = torch.as_tensor(values, dtype=torch.float64, device="cpu").flatten()
+    except (TypeError, ValueError):
+        numbers = None
+    if numbers is None or not len(numbers) or not numbers.isfinite().all():
+        raise EpsballError(f"{name} must be a number, or one a channel, but it is {values!r}.")
+    return numbers.tolist()
+
+
+def _build(model: object, registry: Registry, bare_is_fine: bool) -> LoadedModel:
+    spec = os.fspath(model) if isinstance(model, str | os.PathLike) else None
+    if spec is not None and names_code(spec, registry):
+        return _from_code(spec)
+    if spec is not None and not registry.matches("models", spec.partition(":")[0].strip()):
+        if spec.endswith(".py"):
+            raise EpsballError(f"Name the function that builds the model: {spec}:FUNCTION.")
+        if Path(spec).suffix in (".pt", ".pth", ".ckpt", ".safetensors", ".bin"):
+            raise EpsballError(f"Name the architecture as the model, and give --weights {spec}.")
+    name, offered = resolve("models", spec or model, registry)
+    origin = {"name": spec or name, "spec": spec}
+    if not isinstance(offered, Model):
+        return LoadedModel(_call(name, offered), origin)
+    if not offered.trained and not bare_is_fine:
+        raise EpsballError(f"'{name}' is an untrained architecture. Give its weights (--weights).")
+    return LoadedModel(_call(name, offered.build), origin, offered.dataset, offered.clean_accuracy)
+
+
+def _from_code(spec: str) -> LoadedModel:
+    source, _, attribute = spec.rpartition(":")
+    path = Path(source).expanduser().resolve() if source.endswith(".py") else None
+    if path and not path.is_file():
+        raise EpsballError(f"There is no file {source}.")
+    with _importing_from(path.parent if path else Path.cwd()):
+        try:
+            module = _import_file(path) if path else importlib.import_module(source)
+        except (Exception, SystemExit) as error:
+            raise EpsballError(f"{source} failed to import: {brief(error)}") from error
+        try:
+            factory = attrgetter(attribute)(module)
+        except AttributeError:
+            names = [name for name, value in vars(module).items() if callable(value)]
+            raise unknown(f"callable in {source}:", attribute, names) from None
+        origin = {
+            "name": f"{path.name if path else source}:{attribute}",
+            "spec": f"{path or source}:{attribute}",
+        }
+        return LoadedModel(_call(spec, factory), origin)
+
+
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """Lets a model's file import its neighbours, as it could when run as a script."""
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = f"_epsball_model_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    # Compiled afresh, since cached bytecode can outlive an edit made within the same second.
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def _call(name: str, factory: Any) -> nn.Module:
+    try:
+        module = factory if isinstance(factory, nn.Module) else factory()
+    except EpsballError:
+        raise
+    except Exception as error:
+        raise EpsballError(f"Building the model {name} failed: {brief(error)}") from error
+    if not isinstance(module, nn.Module):
+        raise EpsballError(f"{name} must return an nn.Module, not {type(module).__name__}.")
+    return module

@@ -1,0 +1,109 @@
+"""The base classes of plugins. A subclass is a frozen dataclass whose fields are its options."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from torch import Tensor, nn
+
+from epsball.options import Options
+from epsball.threat.ball import Threat
+
+if TYPE_CHECKING:
+    from epsball.evaluation.search import Search
+    from epsball.evaluation.shard import Shard
+    from epsball.training.batch import Batch
+
+Access = Literal["gradients", "scores", "labels"]
+AttackFunction = Callable[[nn.Module, Tensor, Tensor, Threat], Tensor]
+
+
+@dataclass(frozen=True)
+class Attack(Options, ABC):
+    """Searches for breaks. Only the referee decides whether it found any."""
+
+    norms: ClassVar[Sequence[str]] = ("Linf", "L2")
+    access: ClassVar[Access] = "gradients"
+    minimum_norm: ClassVar[bool] = False
+    """Whether it may return points beyond eps, which then count as no break."""
+    tuned: ClassVar[bool] = True
+    """Whether it searches on a faster copy of the model, once that is shown to match."""
+
+    @abstractmethod
+    def run(self, search: Search) -> Tensor | None:
+        """Submits candidates through `search`, returns one for each example, or does both."""
+
+    def query_budget(self) -> int | None:
+        """The most images that it may send through the model for one example."""
+        return None
+
+    def expected_passes(self, classes: int) -> float | None:
+        """Roughly what one surviving example costs. Only the progress bar uses it."""
+        return self.query_budget()
+
+
+@dataclass(frozen=True)
+class Suite(Options, ABC):
+    """Schedules methods over one shard of examples."""
+
+    version: ClassVar[int]
+    """Raise it whenever the search changes."""
+    norms: ClassVar[Sequence[str]] = ("Linf", "L2")
+
+    @abstractmethod
+    def run(self, shard: Shard) -> None:
+        """Attacks the shard's open examples."""
+
+    def expected_passes(self, classes: int) -> float | None:
+        """Roughly what one surviving example costs. Only the progress bar uses it."""
+        return None
+
+    def advice(self) -> str | None:
+        """What to try when the end of the budget was still finding breaks."""
+        return None
+
+
+@dataclass(frozen=True)
+class Model(Options, ABC):
+    """Builds a classifier that takes images in [0, 1] and returns logits."""
+
+    trained: ClassVar[bool] = False
+    """False for a bare architecture, which is evaluated only with a weights file."""
+    dataset: ClassVar[str | None] = None
+    """The data set to evaluate on when none is named."""
+    clean_accuracy: ClassVar[float | None] = None
+    """On `dataset`. A run that measures something far from it stops."""
+
+    @abstractmethod
+    def build(self) -> nn.Module: ...
+
+
+@dataclass(frozen=True)
+class Dataset(Options, ABC):
+    """Labelled images, and the threat that they are usually evaluated under."""
+
+    classes: ClassVar[int]
+    threats: ClassVar[Sequence[Threat]] = ()
+    """The usual budget in each norm. The first is the data set's track."""
+
+    @abstractmethod
+    def load(self, split: Literal["train", "test"], n: int | None) -> object:
+        """At least the first `n` examples, or all of them, in a form that `evaluate` takes."""
+
+
+@dataclass(frozen=True)
+class TrainingDefense(Options):
+    """A batch loss, and optional steps around the update. It has no loop of its own."""
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The scalar to minimise."""
+        return nn.functional.cross_entropy(batch.model(batch.x), batch.y)
+
+    @contextmanager
+    def around_update(self, batch: Batch) -> Iterator[None]:
+        """Encloses the loss, its backward pass and the optimiser's step."""
+        yield

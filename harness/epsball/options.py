@@ -1,0 +1,98 @@
+"""A method's options: typed dataclass fields, written `name:option=value,option=value`."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, get_type_hints
+
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+
+from epsball.errors import EpsballError, unknown
+
+
+def number(value: object) -> float:
+    """A float from a number, or from text such as `0.3` or `8/255`."""
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        if isinstance(value, str) and "/" in value:
+            top, bottom = value.split("/")
+            return float(top) / float(bottom)
+        return float(value)  # type: ignore[arg-type]
+    except (ArithmeticError, TypeError, ValueError):
+        raise ValueError(f"{value!r} is not a number or a fraction such as 8/255") from None
+
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(number)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(number)]
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(number)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Base of every method. Fields are converted to their types and checked on construction."""
+
+    def __post_init__(self) -> None:
+        for name, adapter in _adapters(type(self)).items():  # type: ignore[arg-type]
+            value = getattr(self, name)
+            try:
+                object.__setattr__(self, name, adapter.validate_python(value))
+            except ValidationError as error:
+                reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+                raise EpsballError(f"Option {name}={value!r}: {reason}.") from None
+
+
+@cache
+def _adapters(method: type[Options]) -> dict[str, TypeAdapter[Any]]:
+    hints = get_type_hints(method, include_extras=True)
+    config = ConfigDict(arbitrary_types_allowed=True)
+    return {f.name: TypeAdapter(hints[f.name], config=config) for f in dataclasses.fields(method)}
+
+
+def split(spec: str) -> tuple[str, dict[str, str]]:
+    """The name and the options in `name:option=value,option=value`."""
+    name, _, rest = spec.partition(":")
+    options: dict[str, str] = {}
+    for part in filter(str.strip, rest.split(",")):
+        key, equals, value = (piece.strip() for piece in part.partition("="))
+        key = key.replace("-", "_")
+        if not equals:
+            raise EpsballError(f"In {spec!r}, write {part!r} as option=value.")
+        if key in options:
+            raise EpsballError(f"In {spec!r}, the option {key} is given twice.")
+        options[key] = value
+    return name.strip(), options
+
+
+def build(name: str, offered: object, options: Mapping[str, object]) -> object:
+    """What a plugin offered, with `options` set."""
+    fields = dataclasses.fields(offered) if dataclasses.is_dataclass(offered) else ()
+    for key in options.keys() - {field.name for field in fields}:
+        raise unknown(f"option of '{name}',", key, (field.name for field in fields))
+    if not dataclasses.is_dataclass(offered):
+        return offered
+    try:
+        if isinstance(offered, type):
+            return offered(**options)
+        return dataclasses.replace(offered, **options)
+    except (EpsballError, TypeError) as error:
+        raise EpsballError(f"'{name}': {error}") from None
+
+
+def values(method: object) -> dict[str, bool | int | float | str | None]:
+    """A method's options as a record stores them."""
+    if not dataclasses.is_dataclass(method):
+        return {}
+    found = {f.name: getattr(method, f.name) for f in dataclasses.fields(method) if f.repr}
+    return {
+        key: value if isinstance(value, bool | int | float | str | None) else label(value)
+        for key, value in found.items()
+    }
+
+
+def label(thing: object) -> str:
+    """A short name for an object that was handed over without one."""
+    name = getattr(thing, "__name__", None)
+    return str(name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", type(thing).__name__).lower())

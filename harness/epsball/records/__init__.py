@@ -1,0 +1,1 @@
+"""The formats that epsball stores. Each carries a version and is written atomically."""

@@ -1,0 +1,78 @@
+"""Atomic writes and versioned reads, for every stored format."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from epsball.errors import EpsballError
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """After a crash, `path` holds either all of its old content or all of the new."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise EpsballError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def file_digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise EpsballError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    where = ".".join(map(str, problem["loc"]))
+    reason = problem["msg"].removeprefix("Value error, ")
+    return f"{where}: {reason}" if where else reason
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Versioned(Strict):
+    """A JSON file that names its format and that format's version."""
+
+    FORMAT: ClassVar[str]
+    VERSION: ClassVar[int]
+
+    def save(self, path: Path) -> None:
+        content = {"format": self.FORMAT, "version": self.VERSION, **self.model_dump(mode="json")}
+        write_atomically(path, json.dumps(content, indent=1) + "\n")
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            content = json.loads(path.read_bytes())
+        except OSError as error:
+            raise EpsballError(f"Cannot read {path}: {error.strerror}.") from None
+        except (ValueError, RecursionError) as error:
+            raise EpsballError(f"{path} is damaged: {error}.") from None
+        if not isinstance(content, dict) or content.pop("format", None) != cls.FORMAT:
+            raise EpsballError(f"{path} is not an {cls.FORMAT} file.")
+        if (version := content.pop("version", None)) != cls.VERSION:
+            raise EpsballError(
+                f"{path} has version {version} of the {cls.FORMAT} format, and this epsball "
+                f"reads version {cls.VERSION}. Upgrade epsball."
+            )
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            raise EpsballError(f"{path} is damaged: {first_problem(error)}.") from None

@@ -1,0 +1,113 @@
+"""The record of one evaluation: `record.json` in a run folder."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from epsball.records.files import Strict, Versioned
+
+VERDICT_LETTERS = "mbco"
+"""Misclassified, broken, certified, open."""
+
+Accuracy = Annotated[float, Field(ge=0, le=1)]
+OptionValues = dict[str, bool | int | float | str | None]
+
+
+class ModelRecord(Strict):
+    name: str
+    """A label to show. It holds no folder."""
+    spec: str | None = None
+    """What loads the model again; None if it was handed over as an object."""
+    weights: str | None = None
+    weights_key: str | None = None
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    output: str | None = None
+    threshold: float | None = None
+    digest: str
+    """SHA-256 of the parameters and buffers."""
+    classes: int
+    random: bool = False
+
+
+class DataRecord(Strict):
+    name: str | None
+    """The registered data set; None for the user's own data, which the shards then hold."""
+    n: int = Field(ge=1)
+    shape: list[int]
+    digest: str
+    """SHA-256 of the images and labels, as they were evaluated."""
+
+
+class ThreatRecord(Strict):
+    norm: str
+    eps: float = Field(ge=0)
+
+
+class MethodRecord(Strict):
+    name: str
+    version: int | None = None
+    options: OptionValues = {}
+
+
+class Environment(Strict):
+    device: str
+    threads: int
+    batch_size: int
+    versions: dict[str, str]
+
+
+class Stage(Strict):
+    name: str
+    breaks: int = 0
+    forward: int = 0
+    backward: int = 0
+    seconds: float = 0
+
+
+class Cost(Strict):
+    forward: int
+    backward: int
+    seconds: float
+
+    @property
+    def passes(self) -> int:
+        return self.forward + self.backward
+
+
+class RunRecord(Versioned):
+    FORMAT = "epsball-run"
+    VERSION = 1
+
+    model: ModelRecord
+    data: DataRecord
+    threat: ThreatRecord
+    suite: MethodRecord | None
+    attacks: list[MethodRecord]
+    """The attacks that ran in place of a suite."""
+    seed: int
+    shard_size: int = Field(ge=1)
+    environment: Environment
+    clean_accuracy: Accuracy
+    robust_accuracy: Accuracy
+    flags: list[str]
+    notes: list[str]
+    cost: Cost
+    stages: list[Stage]
+    convergence: list[tuple[int, int]]
+    """Pairs of passes spent on attacks, and breaks found by then."""
+    verdicts: str = Field(pattern=f"^[{VERDICT_LETTERS}]+$")
+    """One letter an example."""
+    shards: list[str]
+    """The SHA-256 of each shard's file."""
+
+    @model_validator(mode="after")
+    def _figures_follow_from_verdicts(self) -> Self:
+        n = self.data.n
+        if len(self.verdicts) != n:
+            raise ValueError(f"there are {len(self.verdicts)} verdicts for {n} examples")
+        clean = n - self.verdicts.count("m")
+        counted = clean / n, (clean - self.verdicts.count("b")) / n
+        if not self.model.random and counted != (self.clean_accuracy, self.robust_accuracy):
+            raise ValueError("the accuracies do not follow from the verdicts")
+        return self

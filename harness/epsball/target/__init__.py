@@ -1,0 +1,1 @@
+"""The model as the harness and its plugins see it."""

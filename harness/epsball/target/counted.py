@@ -1,0 +1,247 @@
+"""The model as a plugin sees it: counted, chunked and limited to the access that it declared."""
+
+import copy
+from collections.abc import Callable
+from typing import Protocol, Self
+
+import torch
+from torch import Tensor, nn
+
+from epsball.ascent import Loss, Slope
+from epsball.errors import EpsballError, unknown
+from epsball.target.engines import Engine, Engines, Lens
+from epsball.target.subject import Subject
+
+
+class Pull(Protocol):
+    def __call__(self, loss: Tensor, /, *, again: bool = False) -> Tensor:
+        """The input gradient of each row's `loss`. Pass `again` if another will follow."""
+
+
+class AccessError(EpsballError):
+    """A plugin asked for more than it declared."""
+
+
+class Target(nn.Module):
+    """Maps images in [0, 1] to logits of shape (n, classes), in float32 or better."""
+
+    def __init__(self, subject: Subject, engines: Engines) -> None:
+        super().__init__()
+        # Other libraries find a model's device and dtype from its first parameter.
+        self.anchor = nn.Parameter(torch.empty(0, device=subject.device), requires_grad=False)
+        self.training = False
+        self._subject, self._engines = subject, engines
+        self._engine: Engine = engines.own
+        self._lens: Lens | None = None
+        self._access = "gradients"
+        self._queries: _Queries | None = None
+        self._faults = torch.zeros(2, device=subject.device)
+
+    @property
+    def classes(self) -> int:
+        return self._subject.classes
+
+    @property
+    def random(self) -> bool:
+        return self._subject.random
+
+    @property
+    def rounding(self) -> float:
+        """How far rounding may move a logit, as a share of an example's largest one."""
+        return self._subject.rounding
+
+    def tuned(self, *, approximate: bool = False) -> Self:
+        """The same model on a faster private copy, where one has been shown to match it.
+
+        With `approximate`, a GPU may also lower the precision.
+        """
+        twin = copy.copy(self)
+        twin._engine = self._engines.tuned(approximate)
+        return twin
+
+    def through(self, lens: Lens | None) -> Self:
+        """The same model, called through `lens`."""
+        self._need_gradients("changed the backward pass")
+        twin = copy.copy(self)
+        twin._lens = lens
+        return twin
+
+    def limited(self, access: str, budget: int | None, examples: int) -> Self:
+        """The same model with less access, and at most `budget` queries an example."""
+        self._need_gradients("changed its access")
+        twin = copy.copy(self)
+        twin._access = access
+        twin._queries = None if budget is None else _Queries(budget, examples, self.anchor.device)
+        return twin
+
+    def forward(self, x: Tensor, rows: Tensor | None = None) -> Tensor:
+        """The logits; one-hot with access to labels only. `rows` charges queries to examples."""
+        if x.requires_grad and torch.is_grad_enabled():
+            self._need_gradients("asked for a gradient")
+            x = x.view_as(x)
+            x.register_hook(self._mend)
+        if not len(x):
+            return x.new_empty(0, self.classes)
+        self._charge(len(x), rows)
+        (logits,) = self._subject.chunker.map(len(x), lambda part: (self._logits(x[part]),))
+        return self.shown(logits)
+
+    def shown(self, logits: Tensor) -> Tensor:
+        """As much of `logits` as this access reveals."""
+        if self._access == "labels":
+            return torch.zeros_like(logits).scatter_(1, logits.argmax(1, keepdim=True), 1)
+        return logits
+
+    def differentiate(
+        self, x: Tensor, use: Callable[[Tensor, Pull, slice], tuple[Tensor, ...]]
+    ) -> tuple[Tensor, ...]:
+        """Calls `use(logits, pull, rows)` on each batch of `x`, and joins what it returns.
+
+        One forward pass serves every gradient that `use` pulls. A gradient that the model does
+        not give comes back as zeros, and NaN entries as zero; both are flagged.
+        """
+        return self._differentiate(x, use, once=False)
+
+    def slope(self, x: Tensor, loss: Loss, rows: Tensor, draws: int = 1) -> Slope:
+        """The loss, logits and input gradient at `x`, averaged over `draws` calls."""
+
+        def use(logits: Tensor, pull: Pull, part: slice) -> tuple[Tensor, ...]:
+            value = loss(logits, rows[part])
+            return value.detach(), logits.detach(), pull(value)
+
+        total = self._differentiate(x, use, once=True)
+        for _ in range(draws - 1):
+            total = tuple(map(torch.add, total, self._differentiate(x, use, once=True)))
+        return Slope(*(total if draws == 1 else (part / draws for part in total)))
+
+    def features(self, x: Tensor, layers: list[str]) -> list[Tensor]:
+        """The outputs of the named layers of the user's model, with gradients."""
+        self._need_gradients("asked for hidden features")
+        modules = dict(self._subject.module.named_modules())
+        for name in set(layers) - modules.keys():
+            raise unknown("layer", name, modules)
+        seen: dict[nn.Module, Tensor] = {}
+
+        def note(module: nn.Module, inputs: object, output: Tensor) -> None:
+            seen[module] = output.clone()
+
+        def work(part: slice) -> tuple[Tensor, ...]:
+            self._subject.call(x[part])
+            found = tuple(seen[modules[name]] for name in layers)
+            _count_backward(self._subject, *found)
+            return found
+
+        hooks = [modules[name].register_forward_hook(note) for name in layers]
+        try:
+            return list(self._subject.chunker.map(len(x), work))
+        finally:
+            for hook in hooks:
+                hook.remove()
+
+    def settle(self) -> None:
+        """Reads what was tallied on the device. The harness calls this between attacks."""
+        if self._queries:
+            self._queries.check()
+        non_finite, zero = self._faults.tolist()
+        self._faults.zero_()
+        if non_finite:
+            self._subject.findings.flag(
+                "nan-gradients", "some gradient entries were NaN or infinite, and were replaced"
+            )
+        if zero:
+            self._subject.findings.flag(
+                "zero-gradients", "the gradient was zero on a whole batch of images"
+            )
+
+    def _differentiate(
+        self, x: Tensor, use: Callable[[Tensor, Pull, slice], tuple[Tensor, ...]], once: bool
+    ) -> tuple[Tensor, ...]:
+        self._need_gradients("asked for a gradient")
+        self._charge(len(x), None)
+
+        def work(part: slice) -> tuple[Tensor, ...]:
+            leaf = x[part].detach().requires_grad_()
+            try:
+                logits = self._logits(leaf, once)
+            except RuntimeError as error:
+                if "requires grad" not in str(error):
+                    raise
+                logits = self._logits(leaf.detach())  # The model leaves torch, as by `.numpy()`.
+            return use(logits, lambda loss, again=False: self._pull(loss, leaf, again), part)
+
+        with torch.enable_grad():
+            return self._subject.chunker.map(len(x), work)
+
+    def _pull(self, loss: Tensor, leaf: Tensor, again: bool) -> Tensor:
+        gradient = None
+        if loss.requires_grad:
+            try:
+                (gradient,) = torch.autograd.grad(
+                    loss, leaf, torch.ones_like(loss), retain_graph=again, allow_unused=True
+                )
+            except RuntimeError as error:
+                if not any(phrase in str(error) for phrase in _NO_BACKWARD):
+                    raise
+        if gradient is None:
+            self._subject.findings.flag("missing-gradients", "the model gives no input gradient")
+            return torch.zeros_like(leaf)
+        return self._mend(gradient)
+
+    def _mend(self, gradient: Tensor) -> Tensor:
+        low, high = gradient.aminmax()
+        # One image alone can sit where every unit is off, so that is no sign of masking.
+        flat = (high == low) & (high == 0) & (len(gradient) >= 4)
+        self._faults += torch.stack([~(high - low).isfinite(), flat])
+        # An infinite entry keeps its sign for Linf steps, without swamping L2 ones.
+        return gradient.contiguous().nan_to_num(0, 1e-20, -1e-20)
+
+    def _logits(self, x: Tensor, once: bool = False) -> Tensor:
+        logits = self._engine.logits(x, self._lens, once)
+        _count_backward(self._subject, logits)
+        return logits
+
+    def _need_gradients(self, deed: str) -> None:
+        if self._access != "gradients":
+            raise AccessError(f"it {deed}, but declared access to {self._access} only")
+
+    def _charge(self, count: int, rows: Tensor | None) -> None:
+        if self._queries:
+            self._queries.charge(count, rows)
+
+
+_NO_BACKWARD = ("not implemented", "must implement", "inplace operation", "nference tensors")
+"""What autograd says of a model that runs forward but cannot run backward."""
+
+
+def _count_backward(subject: Subject, *outputs: Tensor) -> None:
+    """Counts a backward pass each time that one reaches any of `outputs`."""
+    live = [output for output in outputs if output.requires_grad]
+    count = len(outputs[0])
+    if len(live) == 1:
+        live[0].register_hook(lambda _: subject.meter.count(backward=count))
+    elif live:
+        torch.autograd.graph.register_multi_grad_hook(
+            live, lambda _: subject.meter.count(backward=count), mode="any"
+        )
+
+
+class _Queries:
+    """A query budget: in total at every call, and by example between attacks."""
+
+    def __init__(self, budget: int, examples: int, device: torch.device) -> None:
+        self.budget, self.left = budget, budget * examples
+        self.used = torch.zeros(examples, dtype=torch.long, device=device)
+
+    def charge(self, count: int, rows: Tensor | None) -> None:
+        self.left -= count
+        if rows is not None:
+            self.used.index_add_(0, rows, torch.ones_like(rows))
+        if self.left < 0:
+            self._refuse()
+
+    def check(self) -> None:
+        if (self.used > self.budget).any():
+            self._refuse()
+
+    def _refuse(self) -> None:
+        raise AccessError(f"it went over its budget of {self.budget} queries an example")

@@ -1,0 +1,127 @@
+"""The threat of a norm ball inside the box [0, 1]."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from epsball.errors import EpsballError
+from epsball.options import number
+from epsball.threat.norms import LINF, Norm, named
+
+FLOAT32_STEP = 2.0**-23
+EPS_ROUNDING = 1e-5
+
+
+@dataclass(frozen=True, init=False)
+class Threat:
+    """Every input in [0, 1] within `eps` of the clean one. `eps` may be text such as `8/255`."""
+
+    norm: Norm
+    eps: float
+
+    def __init__(self, norm: str, eps: float | str) -> None:
+        object.__setattr__(self, "norm", named(norm))
+        try:
+            object.__setattr__(self, "eps", number(eps))
+        except ValueError as error:
+            raise EpsballError(f"eps: {error}.") from None
+        if not 0 <= self.eps < math.inf:
+            raise EpsballError(f"eps must be finite and not negative, but it is {eps}.")
+        if self.norm == LINF and self.eps > 1:
+            raise EpsballError(
+                f"Linf eps {self.eps:g} is more than the whole pixel range, which is [0, 1]. "
+                f"Did you mean {self.eps:g}/255?"
+            )
+
+    def __str__(self) -> str:
+        levels = self.eps * 255
+        whole = abs(levels - round(levels)) < 1e-9 and round(self.eps, 4) != self.eps
+        return f"{self.norm} {round(levels)}/255" if whole else f"{self.norm} {self.eps:g}"
+
+    def distance(self, x: Tensor, candidates: Tensor) -> Tensor:
+        """Each candidate's distance from its clean input, in float64."""
+        return self.norm.measure(candidates.double() - x.double())
+
+    def allows(self, x: Tensor, candidates: Tensor) -> Tensor:
+        """Whether each candidate is in the ball and the box, with no tolerance. NaN is not."""
+        return (self.distance(x, candidates) <= self.eps) & (_outside_box(candidates) <= 0)
+
+    def nearly_allows(self, x: Tensor, candidates: Tensor) -> Tensor:
+        """Whether each candidate is allowed, or outside by float32 rounding alone."""
+        steps = FLOAT32_STEP * x.shape[1:].numel() ** (1 / self.norm.order)
+        slack = EPS_ROUNDING * self.eps + steps
+        in_ball = self.distance(x, candidates) <= self.eps + slack
+        return in_ball & (_outside_box(candidates) <= EPS_ROUNDING * self.eps + FLOAT32_STEP)
+
+    def objection(self, x: Tensor, candidates: Tensor) -> str:
+        """Why the worst of these candidates is not allowed."""
+        if not candidates.isfinite().all():
+            return "holds NaN or infinity"
+        if _outside_box(candidates).max() > FLOAT32_STEP:
+            low, high = candidates.min(), candidates.max()
+            return f"leaves the box [0, 1]: its values run from {low:.7g} to {high:.7g}"
+        worst = self.distance(x, candidates).max()
+        return f"is over budget: its {self.norm} distance is {worst:.7g}, and eps is {self.eps:.7g}"
+
+    def pull_in(self, x: Tensor, candidates: Tensor) -> Tensor:
+        """The candidates in the dtype of `x`, each moved just enough to be allowed."""
+        pulled = candidates.to(x.dtype).clamp(0, 1)
+        # The second radius absorbs float64's own rounding in measuring a sum of squares.
+        for radius in (self.eps, self.eps * (1 - 1e-9)):
+            over = self.distance(x, pulled) > self.eps
+            if not over.any():
+                break
+            delta = self.norm.project(pulled[over].double() - x[over].double(), radius)
+            pulled[over] = _moved(x[over], delta)
+        return pulled
+
+    def project(self, x: Tensor, candidates: Tensor) -> Tensor:
+        """The candidates projected onto the ball around `x`, then onto the box."""
+        return (x + self.norm.project(candidates - x, self.eps)).clamp(0, 1)
+
+    def around(self, x: Tensor) -> "Region":
+        """The allowed inputs near `x`, prepared for a loop that projects many times."""
+        if self.norm != LINF:
+            return Region(self, x)
+        eps = torch.tensor(self.eps, dtype=torch.float64, device=x.device)
+        return Region(self, x, (_moved(x, -eps).clamp_(min=0), _moved(x, eps).clamp_(max=1)))
+
+
+def _outside_box(candidates: Tensor) -> Tensor:
+    flat = candidates.flatten(1)
+    return torch.maximum(flat.amax(1) - 1, -flat.amin(1))
+
+
+def _moved(x: Tensor, delta: Tensor) -> Tensor:
+    """`x + delta` in the dtype of `x`, rounded towards `x`."""
+    exact = x.double()
+    moved = (exact + delta).to(x.dtype)
+    too_far = (moved.double() - exact).abs_() > delta.abs()
+    return torch.nextafter(moved, moved.lerp(x, too_far.to(x.dtype)))
+
+
+@dataclass(frozen=True)
+class Region:
+    """The allowed inputs around each row of `x`. Indexing selects rows."""
+
+    threat: Threat
+    x: Tensor
+    corners: tuple[Tensor, Tensor] | None = None
+    """The lowest and highest allowed values, where the region is itself a box."""
+
+    def __getitem__(self, rows: Tensor | slice) -> "Region":
+        corners = self.corners and (self.corners[0][rows], self.corners[1][rows])
+        return Region(self.threat, self.x[rows], corners)
+
+    def project_(self, point: Tensor) -> Tensor:
+        """Projects `point` onto the region, reusing its memory where possible."""
+        if self.corners is None:
+            return self.threat.project(self.x, point)
+        return point.clamp_(*self.corners)
+
+    def sample(self, generator: torch.Generator | None) -> Tensor:
+        """Uniform draws from the ball, cut to the box."""
+        unit = self.threat.norm.sample(self.x, generator)
+        return self.project_(torch.add(self.x, unit, alpha=self.threat.eps))
