@@ -1,0 +1,30 @@
+"""Losses that several attacks share. Each gives one value a row, to be maximised."""
+
+from torch import Tensor
+
+from epsball import Loss, Search
+
+
+def margin_to(logits: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
+    """How far each target's logit lies above the true one."""
+    return (logits.gather(1, targets[:, None]) - logits.gather(1, labels[:, None]))[:, 0]
+
+
+def ratio_loss(search: Search, targets: Tensor | None = None) -> Loss:
+    """The difference of logits ratio (DLR), which no scaling or shift of the logits changes."""
+    goal, needed = search.goal, 3 if targets is None else 4
+    enough = search.model.classes >= needed
+    if not enough:
+        search.flag("few-classes", "there are too few classes for DLR, so a margin loss stood in")
+
+    def loss(logits: Tensor, rows: Tensor) -> Tensor:
+        if targets is None:
+            gain = -goal[rows].margin(logits)
+        else:
+            gain = margin_to(logits, goal.labels[rows], targets[rows])
+        if not enough:
+            return gain
+        top = logits.topk(needed, dim=1).values
+        return gain / (top[:, 0] - top[:, 2:].mean(1) + 1e-12)
+
+    return loss
