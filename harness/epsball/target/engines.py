@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from epsball import seeds
+from epsball.target.convolution import phase_convolutions
 from epsball.target.graphs import Replays, capture_cuda
 from epsball.target.subject import Subject
 from epsball.target.tuning import fold_batch_norms, private_copy, to_channels_last
@@ -20,6 +21,8 @@ It may change how gradients flow back. A lens with a true `replayable` attribute
 changing state in device tensors, so a GPU may capture it in a graph.
 """
 
+WIDE_CHANNELS, WIDE_LAYERS = 16, 5
+"""On a CPU, channels-last pays for its conversions only with this many wide convolutions."""
 REDUCED_PRECISION_SLACK = 500
 """float16 logits may be off by this many times the rounding of float32 ones: 0.5%."""
 
@@ -77,24 +80,33 @@ class Engines:
 
     def _exact(self) -> Engine:
         subject = self._subject
-        has_convolutions = any(isinstance(m, nn.Conv2d) for m in subject.module.modules())
-        if self._sample.ndim != 4 or not has_convolutions:
+        convolutions = [m for m in subject.module.modules() if isinstance(m, nn.Conv2d)]
+        if self._sample.ndim != 4 or not convolutions:
             return self.own
+        wide = sum(conv.in_channels >= WIDE_CHANNELS for conv in convolutions)
+        channels_last = wide >= WIDE_LAYERS or subject.device.type == "cuda"
         expected = self._sample_scores(self.own)
-        for fold, channels_last in ((True, True), (True, False), (False, True)):
+        attempts = (True, channels_last), (True, False), (False, channels_last)
+        for attempt in dict.fromkeys(attempts):
             # A model that cannot be copied, or that a change upsets, is searched as it is.
             with suppress(Exception):
-                engine = Engine(subject, private_copy(subject.module), channels_last)
-                changes = []
-                if fold and fold_batch_norms(engine.module, partial(self._sample_scores, engine)):
-                    changes.append("batch norm folded")
-                if channels_last:
-                    to_channels_last(engine.module)
-                    changes.append("channels-last")
+                engine, changes = self._changed(*attempt)
                 if changes and subject.agrees(expected, self._sample_scores(engine), slack=1):
-                    subject.findings.note("tuned", f"searched on a copy: {', '.join(changes)}")
+                    subject.findings.note("tuned", f"searched on a copy with {', '.join(changes)}")
                     return engine
         return self.own
+
+    def _changed(self, fold: bool, channels_last: bool) -> tuple[Engine, list[str]]:
+        engine = Engine(self._subject, private_copy(self._subject.module), channels_last)
+        changes = []
+        if fold and fold_batch_norms(engine.module, partial(self._sample_scores, engine)):
+            changes.append("batch norm folded")
+        if channels_last:
+            to_channels_last(engine.module)
+            changes.append("channels last")
+        elif not self._subject.random and phase_convolutions(engine.module):
+            changes.append("a faster first layer")
+        return engine, changes
 
     def _reduced(self) -> Engine:
         subject, exact = self._subject, self.tuned(approximate=False)

@@ -1,0 +1,67 @@
+"""A faster input gradient for strided convolutions with few input channels, on a CPU.
+
+oneDNN vectorises that gradient across input channels, so on an image's one or three it costs
+several times the forward pass. The same gradient is an ordinary convolution of the output's
+gradient, with one output channel for each input channel and position within a stride.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import conv2d, pad, pixel_shuffle
+
+MOST_CHANNELS = 4
+
+
+class PhasedConv2d(nn.Conv2d):
+    phases: Tensor
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not (input.requires_grad and input.ndim == 4):
+            return super()._conv_forward(input, weight, bias)
+        output: Tensor = _Convolution.apply(input, self)
+        return output
+
+
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, conv: PhasedConv2d) -> Tensor:
+        ctx.conv, ctx.size = conv, x.shape[2:]
+        return conv2d(x, conv.weight, conv.bias, conv.stride, conv.padding)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        conv, (height, width) = ctx.conv, ctx.size
+        phases = conv.phases.to(gradient.dtype)
+        reach = [size - 1 for size in phases.shape[2:]]
+        padded = pixel_shuffle(conv2d(gradient, phases, padding=reach), conv.stride[0])
+        top, left = conv.padding
+        # Negative padding crops; positive covers a last row or column that no window reached.
+        edges = -left, width + left - padded.shape[3], -top, height + top - padded.shape[2]
+        return pad(padded, edges), None
+
+
+def phase_convolutions(model: nn.Module) -> int:
+    """Gives each suitable convolution of a frozen model the faster gradient; returns how many."""
+    suitable = [module for module in model.modules() if _suits(module)]
+    for conv in suitable:
+        assert isinstance(conv, nn.Conv2d)
+        stride = conv.stride[0]
+        tall, wide = conv.kernel_size
+        whole = pad(conv.weight, (0, -wide % stride, 0, -tall % stride))
+        split = whole.unflatten(3, (-1, stride)).unflatten(2, (-1, stride))
+        phases = split.permute(1, 3, 5, 0, 2, 4).flatten(0, 2).flip(2, 3)
+        conv.__class__ = PhasedConv2d
+        conv.register_buffer("phases", phases.contiguous())
+    return len(suitable)
+
+
+def _suits(conv: nn.Module) -> bool:
+    return (
+        type(conv) is nn.Conv2d
+        and conv.weight.is_cpu
+        and conv.in_channels <= MOST_CHANNELS
+        and 1 < conv.stride[0] == conv.stride[1]
+        and (conv.groups, conv.dilation, conv.padding_mode) == (1, (1, 1), "zeros")
+    )
