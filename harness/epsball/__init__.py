@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from epsball.methods import Dataset as Dataset
     from epsball.methods import Model as Model
     from epsball.methods import Suite as Suite
-    from epsball.methods import TrainingDefense as TrainingDefense
     from epsball.options import Count as Count
     from epsball.options import NonNegative as NonNegative
     from epsball.options import Positive as Positive
@@ -45,6 +44,12 @@ if TYPE_CHECKING:
     from epsball.threat.ball import Threat as Threat
     from epsball.threat.levels import fill_level as fill_level
     from epsball.threat.norms import Norm as Norm
+    from epsball.training.augment import augment as augment
+    from epsball.training.batch import Batch as Batch
+    from epsball.training.defense import TrainingDefense as TrainingDefense
+    from epsball.training.run import TrainingProgress as TrainingProgress
+    from epsball.training.train import Trained as Trained
+    from epsball.training.train import train as train
 else:
     _PUBLIC = {
         "ascent": "Loss Slope Steepest StepRule ascend",
@@ -58,7 +63,7 @@ else:
         "evaluation.verify": "Verification verify",
         "goals": "Goal Untargeted",
         "hookspecs": "hookimpl",
-        "methods": "Attack Dataset Model Suite TrainingDefense",
+        "methods": "Attack Dataset Model Suite",
         "options": "Count NonNegative Positive Share",
         "rows": "assign lowest_of_each per_row",
         "target.counted": "Pull Target",
@@ -66,6 +71,11 @@ else:
         "threat.ball": "Region Threat",
         "threat.levels": "fill_level",
         "threat.norms": "Norm",
+        "training.augment": "augment",
+        "training.batch": "Batch",
+        "training.defense": "TrainingDefense",
+        "training.run": "TrainingProgress",
+        "training.train": "Trained train",
     }
     _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}
     __all__ = sorted(_HOMES)

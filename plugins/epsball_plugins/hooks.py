@@ -35,3 +35,35 @@ def epsball_suites() -> dict[str, str]:
             "autoattack-rand": "autoattack:AutoAttackRandom",
         },
     )
+
+
+@hookimpl
+def epsball_datasets() -> dict[str, str]:
+    return _within("datasets", {"mnist": "mnist:MNIST", "cifar10": "cifar10:CIFAR10"})
+
+
+@hookimpl
+def epsball_models() -> dict[str, str]:
+    return _within(
+        "models",
+        {
+            "mnist-robust": "bundled:MNISTRobust",
+            "mlp": "small:MLP",
+            "small-cnn": "small:SmallCNN",
+            "madry-cnn": "small:MadryCNN",
+            "preact-resnet18": "resnets:PreActResNet18",
+            "wide-resnet": "resnets:WideResNet",
+        },
+    )
+
+
+@hookimpl
+def epsball_defenses() -> dict[str, str]:
+    return _within(
+        "defenses",
+        {
+            "standard": "standard:Standard",
+            "pgd-at": "adversarial:PGDTraining",
+            "fast-at": "adversarial:FastTraining",
+        },
+    )

@@ -18,8 +18,10 @@ from torch import Tensor, nn
 
 from epsball.errors import EpsballError, brief, unknown
 from epsball.loading.methods import resolve
+from epsball.loading.trust import remember, remembered
 from epsball.loading.weights import load_weights
 from epsball.methods import Model
+from epsball.records.training import TrainingFolder, TrainingRecord
 from epsball.registry import Registry
 
 Channels = float | Sequence[float] | None
@@ -86,7 +88,21 @@ def load_model(
     std: Channels = None,
     untrained: bool = False,
 ) -> LoadedModel:
-    """`untrained` allows a bare architecture with no weights, for training."""
+    """`untrained` allows a bare architecture with no weights, for training.
+
+    A training run's folder may stand as the model, or as its weights.
+    """
+    about, name = None, None
+    if isinstance(model, str | os.PathLike) and _is_folder(os.fspath(model), registry):
+        if weights is not None:
+            raise EpsballError(f"{model} has its own weights. Name an architecture to use others.")
+        weights, name = model, Path(model).resolve().name
+    if weights is not None and Path(weights).is_dir():
+        folder = TrainingFolder(Path(weights))
+        about, weights = folder.read_record(), folder.weights_path
+        model = model if name is None else _architecture(folder, about, registry)
+        if mean is None and std is None:
+            mean, std = about.mean, about.std
     if isinstance(model, str | os.PathLike | Model):
         loaded = _build(model, registry, untrained or weights is not None)
     elif weights is not None:
@@ -100,6 +116,9 @@ def load_model(
         load_weights(loaded.module, Path(weights), weights_key)
         loaded.origin |= {"weights": str(Path(weights).resolve()), "weights_key": weights_key}
         loaded.clean_accuracy = None
+    if about is not None:
+        loaded.dataset = about.dataset
+        loaded.origin["name"] = name or loaded.origin["name"]
     if mean is not None or std is not None:
         means, stds = _channels("mean", mean), _channels("std", std)
         if min(stds) <= 0:
@@ -112,8 +131,12 @@ def load_model(
 def names_code(spec: str, registry: Registry) -> bool:
     """Whether `spec` is `file.py:callable` or `package.module:callable`, not a registered name."""
     source, colon, attribute = spec.rpartition(":")
-    registered = registry.matches("models", spec.partition(":")[0].strip())
-    return bool(colon and source) and "=" not in attribute and not registered
+    return bool(colon and source) and "=" not in attribute and not _registered(spec, registry)
+
+
+def trust_run(folder: TrainingFolder, spec: str | None) -> None:
+    """Notes that this user trained `spec` in `folder`, so that loading the folder may build it."""
+    remember(_place_and_code(folder, spec))
 
 
 def model_digest(model: nn.Module) -> str:
@@ -123,6 +146,31 @@ def model_digest(model: nn.Module) -> str:
         flat = tensor.detach().to_dense().cpu().contiguous().reshape(-1)
         digest.update(flat.view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def _registered(spec: str, registry: Registry) -> bool:
+    return bool(registry.matches("models", spec.partition(":")[0].strip()))
+
+
+def _is_folder(spec: str, registry: Registry) -> bool:
+    # Unlike `Path.is_dir`, this takes a name that is too long for a file.
+    return os.path.isdir(spec) and not _registered(spec, registry)  # noqa: PTH112
+
+
+def _place_and_code(folder: TrainingFolder, spec: str | None) -> str:
+    # With the place, since a stranger's folder could hold a module named like one of the user's.
+    return f"{folder.path.resolve()}\n{spec}"
+
+
+def _architecture(folder: TrainingFolder, about: TrainingRecord, registry: Registry) -> str:
+    how = f"as the model, with --weights {folder.path}"
+    if about.model is None:
+        raise EpsballError(f"{folder.path} was trained from a model object. Name its code {how}.")
+    if names_code(about.model, registry) and not remembered(_place_and_code(folder, about.model)):
+        raise EpsballError(
+            f"{folder.path} is built by the code {about.model}. If you trust that, name it {how}."
+        )
+    return about.model
 
 
 def _name(item: tuple[str, Tensor]) -> str:
@@ -145,7 +193,7 @@ def _build(model: object, registry: Registry, bare_is_fine: bool) -> LoadedModel
     spec = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     if spec is not None and names_code(spec, registry):
         return _from_code(spec)
-    if spec is not None and not registry.matches("models", spec.partition(":")[0].strip()):
+    if spec is not None and not _registered(spec, registry):
         if spec.endswith(".py"):
             raise EpsballError(f"Name the function that builds the model: {spec}:FUNCTION.")
         if Path(spec).suffix in (".pt", ".pth", ".ckpt", ".safetensors", ".bin"):

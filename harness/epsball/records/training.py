@@ -1,0 +1,116 @@
+"""A training run's folder: its record, the state to resume from, and the best weights.
+
+The record is the commit point. An epoch's state is written before the record that names it, and
+the state before it is removed only afterwards, so a run that is killed always finds a whole pair.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import safetensors.torch
+from pydantic import JsonValue
+from torch import Tensor
+
+from epsball.errors import EpsballError
+from epsball.records.files import Strict, Versioned, file_digest, write_atomically
+
+STATE_FORMAT = {"format": "epsball-training-state 1"}
+WEIGHTS_FORMAT = {"format": "epsball-weights 1"}
+
+
+class Epoch(Strict):
+    """One row of a run's history. Accuracies are on the validation split."""
+
+    epoch: int
+    stage: int
+    lr: float
+    train_eps: float
+    loss: float
+    clean_accuracy: float
+    robust_accuracy: float
+    collapsed: bool
+    passes: int
+    seconds: float
+
+
+class TrainingRecord(Versioned):
+    FORMAT: ClassVar[str] = "epsball-training"
+    VERSION: ClassVar[int] = 1
+
+    model: str | None
+    """What builds the architecture, or None for a module that was handed over."""
+    mean: list[float] | None
+    std: list[float] | None
+    dataset: str | None
+    settings: dict[str, JsonValue]
+    """Everything that fixes the result, by its key in the recipe; then digests, as `the ...`."""
+    versions: dict[str, str]
+    epochs: list[Epoch] = []  # noqa: RUF012
+    best_epoch: int = 0
+    state_digest: str = ""
+
+
+@dataclass(frozen=True)
+class TrainingFolder:
+    path: Path
+
+    @property
+    def record_path(self) -> Path:
+        return self.path / "training.json"
+
+    @property
+    def weights_path(self) -> Path:
+        return self.path / "best.safetensors"
+
+    def read_record(self) -> TrainingRecord:
+        if not self.record_path.is_file():
+            raise EpsballError(f"{self.path} is not a training run: it has no training.json.")
+        return TrainingRecord.load(self.record_path)
+
+    def resume(self, fresh: TrainingRecord) -> TrainingRecord:
+        """The stored record if there is one, and it is of the same run. Otherwise `fresh`."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise EpsballError(f"Cannot write to {self.path}: {error.strerror}.") from None
+        if not self.record_path.exists():
+            return fresh
+        stored = self.read_record()
+        for key, now in fresh.settings.items():
+            if (before := stored.settings.get(key)) != now:
+                change = "differ" if key.startswith("the ") else f"was {before} and is now {now}"
+                raise EpsballError(
+                    f"{self.path} holds a run of another recipe: {key} {change}. "
+                    "Undo the change to resume, or choose another folder."
+                )
+        return stored
+
+    def read_state(self, record: TrainingRecord) -> dict[str, Tensor]:
+        path = self._state_path(record)
+        if file_digest(path) != record.state_digest:
+            raise EpsballError(f"{path} does not match its digest in the record.")
+        return safetensors.torch.load(path.read_bytes())
+
+    def commit(
+        self, record: TrainingRecord, state: Mapping[str, Tensor], best: Mapping[str, Tensor] | None
+    ) -> None:
+        """Stores the record's last epoch. `best` is given when that epoch is the best so far."""
+        path = self._state_path(record)
+        _write(path, state, STATE_FORMAT)
+        if best is not None:
+            _write(self.weights_path, best, WEIGHTS_FORMAT)
+        record.state_digest = file_digest(path)
+        record.save(self.record_path)
+        for older in set(self.path.glob("state-*.safetensors")) - {path}:
+            older.unlink()
+
+    def _state_path(self, record: TrainingRecord) -> Path:
+        return self.path / f"state-{len(record.epochs):04}.safetensors"
+
+
+def _write(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
+    # Copied, since safetensors refuses tied weights and any layout but the plain one.
+    plain = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
+    write_atomically(path, safetensors.torch.save(plain, metadata))

@@ -1,0 +1,159 @@
+"""`epsball.train`."""
+
+import copy
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from pydantic import JsonValue
+from torch import Tensor, nn
+
+from epsball import seeds
+from epsball.errors import EpsballError, brief
+from epsball.evaluation.plan import choose_threat
+from epsball.loading.examples import Examples, load_examples
+from epsball.loading.methods import resolve_as
+from epsball.loading.models import load_model, model_digest, trust_run
+from epsball.methods import Dataset
+from epsball.records.training import Epoch, TrainingFolder, TrainingRecord
+from epsball.registry import Registry
+from epsball.target.borrow import choose_device, exact_arithmetic, frozen
+from epsball.threat.ball import Threat
+from epsball.training.data import Splits, split
+from epsball.training.defense import combine
+from epsball.training.loop import StagePlan
+from epsball.training.reading import RecipeSource, read_recipe
+from epsball.training.recipe import Recipe, Stage
+from epsball.training.run import Run, TrainingProgress
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The outcome of `train`."""
+
+    model: nn.Module
+    """In eval mode, with the weights of the best epoch and any normalisation inside it."""
+    best: Epoch
+    epochs: list[Epoch]
+    threat: Threat
+    """What the validation split was attacked under."""
+    folder: Path | None
+
+
+def train(
+    recipe: RecipeSource,
+    model: object = None,
+    data: object = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, object] | None = None,
+    device: str | torch.device | None = None,
+    progress: Callable[[TrainingProgress], None] | None = None,
+) -> Trained:
+    """Trains a model as a recipe says.
+
+    Args:
+        recipe: A TOML file, or a mapping with the same keys.
+        model: In place of the recipe's: a name or an `nn.Module`. A copy of it is trained.
+        data: In place of the recipe's: a name, a pair (images, labels) or a torch `Dataset`.
+        out: A folder for the checkpoints. If it holds this run unfinished, the run resumes.
+        overrides: Recipe keys to change, such as `{"lr": 0.1, "stages.2.epochs": 5}`.
+        device: A GPU by default, where there is one.
+        progress: Called now and then, and after every epoch, with a `TrainingProgress`.
+    """
+    checked = read_recipe(recipe, overrides or {})
+    model = _given("model", model, checked.model)
+    data = _given("dataset", data, checked.dataset)
+    registry, chosen = Registry(), choose_device(device)
+    folder = None if out is None else TrainingFolder(Path(out))
+    with exact_arithmetic(chosen), seeds.forked(chosen, checked.seed, "setup"):
+        loaded = load_model(
+            model,
+            registry,
+            weights=checked.weights,
+            mean=checked.mean,
+            std=checked.std,
+            untrained=True,
+        )
+        module = _own_copy(loaded.module, chosen)
+        threat = choose_threat(checked.norm, checked.eps, _dataset(data, registry))
+        plans = [_plan(stage, threat, registry) for stage in checked.stages]
+        examples = load_examples(data, checked.n, registry, "train")
+        splits = split(examples, checked.validation, checked.seed, chosen)
+        _check_fit(module, splits, examples)
+        record = TrainingRecord(
+            model=loaded.origin.get("spec"),
+            mean=loaded.origin.get("mean"),
+            std=loaded.origin.get("std"),
+            dataset=examples.name,
+            settings=_settings(checked, plans, threat)
+            | {"model": loaded.origin["name"], "dataset": examples.name}
+            | {"the initial weights": model_digest(module), "the examples": splits.digest},
+            versions={name: version(name) for name in ("epsball", "torch")},
+        )
+        if folder:
+            record = folder.resume(record)
+            trust_run(folder, loaded.origin.get("spec"))
+        Run(checked, plans, threat, splits, record, folder, progress).train(module)
+    module.zero_grad()
+    best = record.epochs[record.best_epoch - 1]
+    return Trained(module.eval(), best, record.epochs, threat, folder.path if folder else None)
+
+
+def _given(key: str, argument: object, named: str | None) -> object:
+    if argument is None and named is None:
+        raise EpsballError(f"In the recipe, {key} is missing.")
+    return named if argument is None else argument
+
+
+def _dataset(data: object, registry: Registry) -> Dataset | None:
+    """The registered data set, unread, so that the recipe is checked before any download."""
+    named = isinstance(data, str | Dataset)
+    return resolve_as(Dataset, "datasets", data, registry)[1] if named else None  # type: ignore[type-abstract]
+
+
+def _own_copy(model: nn.Module, device: torch.device) -> nn.Module:
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise EpsballError("The model has no parameters that require a gradient.")
+    try:
+        return copy.deepcopy(model).float().to(device)
+    except Exception as error:
+        raise EpsballError(f"The model could not be copied ({brief(error)}).") from error
+
+
+def _plan(stage: Stage, threat: Threat, registry: Registry) -> StagePlan:
+    eps = threat.eps if stage.train_eps is None else stage.train_eps
+    return StagePlan(stage, combine(stage.defense, threat, registry), Threat(threat.norm, eps))
+
+
+def _check_fit(model: nn.Module, splits: Splits, examples: Examples) -> None:
+    x = splits.x[:2].clone()
+    try:
+        with frozen(model), torch.no_grad():
+            logits = model(x)
+    except Exception as error:
+        raise EpsballError(
+            f"The model fails on images of shape {tuple(x.shape[1:])}: {brief(error)}"
+        ) from error
+    if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(x):
+        raise EpsballError("To be trained, a model must return one tensor of shape (n, classes).")
+    classes = examples.dataset.classes if examples.dataset else max(2, splits.classes)
+    if logits.shape[1] < classes or (examples.dataset and logits.shape[1] > classes):
+        raise EpsballError(
+            f"The model has {logits.shape[1]} outputs, but the data has {classes} classes."
+        )
+
+
+def _settings(recipe: Recipe, plans: list[StagePlan], threat: Threat) -> dict[str, JsonValue]:
+    """The recipe with its defaults filled in, so that another spelling of it still resumes."""
+    settings = recipe.model_dump(mode="json", exclude={"stages", "weights"})
+    settings |= {"norm": str(threat.norm), "eps": threat.eps, "stages": len(plans)}
+    for number, plan in enumerate(plans, 1):
+        stage = plan.stage.model_dump(mode="json", exclude={"defense"})
+        stage |= {"defense": " + ".join(plan.defenses.specs), "train_eps": plan.threat.eps}
+        prefix = f"stages.{number}." if len(plans) > 1 else ""
+        settings |= {prefix + key: value for key, value in stage.items()}
+    return settings

@@ -1,0 +1,87 @@
+"""CIFAR-10, as npz files or in the pickled batches that torchvision stores."""
+
+import io
+import pickle
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from epsball import Threat
+from epsball_plugins.datasets.download import Remote
+from epsball_plugins.datasets.stored import Arrays, Split, Stored, read_npz
+
+ARCHIVE, UNPACKED = Path("cifar-10-python.tar.gz"), "cifar-10-batches-py"
+BATCHES = {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]}
+
+
+@dataclass(frozen=True)
+class CIFAR10(Stored):
+    """Photographs of ten kinds of object, 3x32x32 (Krizhevsky 2009)."""
+
+    classes = 10
+    threats = Threat("Linf", "8/255"), Threat("L2", 0.5)
+    title = "CIFAR-10"
+    sample = "cifar10_test_first200.npz", 200
+    digests = {  # noqa: RUF012
+        "train": (
+            "47af8b02cfcfb6cdf3dbbd1969ad7f1b70f4413f6f80f437b020ee4e5bc8304a",
+            "2b7cd2f24487317614016b72ffd53071c3062f592f0eb300c18a770d41ae1253",
+        ),
+        "test": (
+            "f9b1e2130bab680db56eb06d886f7f1ad0f1183907ceff4659d1735c890f5b04",
+            "cec8a24a1e92aa2ecaa0bbd3dbfa86bf6cd8759fbd209a832824c8cf0afca9d5",
+        ),
+    }
+
+    def remotes(self, split: Split) -> list[Remote]:
+        from torchvision.datasets import CIFAR10 as source
+
+        return [Remote([source.url], source.tgz_md5, ARCHIVE)]
+
+    def read(self, folder: Path, split: Split) -> Arrays | None:
+        if (npz := folder / "cifar10" / f"{split}.npz").is_file():
+            return read_npz(npz)
+        names = [f"{UNPACKED}/{name}" for name in BATCHES[split]]
+        if all((folder / name).is_file() for name in names):
+            contents = {name: (folder / name).read_bytes() for name in names}
+        elif (folder / ARCHIVE).is_file():
+            contents = _members(folder / ARCHIVE, names)
+        else:
+            return None
+        images, labels = zip(*(_batch(contents[name]) for name in names), strict=True)
+        return np.concatenate(images), np.concatenate(labels)
+
+
+def _members(path: Path, names: list[str]) -> dict[str, bytes]:
+    with tarfile.open(path) as archive:
+        return {
+            member.name: file.read()
+            for member in archive
+            if member.name in names and (file := archive.extractfile(member))
+        }
+
+
+class _Inert:
+    """Stands in for every class and function that a pickle names, and only keeps its state."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _InertUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type[_Inert]:
+        return _Inert
+
+
+def _batch(content: bytes) -> Arrays:
+    """Reads a batch without running any code that it names."""
+    batch = _InertUnpickler(io.BytesIO(content), encoding="bytes").load()
+    _, shape, _, fortran, pixels = batch[b"data"].state
+    rows = np.frombuffer(pixels, np.uint8).reshape(shape, order="F" if fortran else "C")
+    return rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), np.array(batch[b"labels"])

@@ -1,0 +1,60 @@
+"""MNIST, in the IDX files that torchvision stores."""
+
+import gzip
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from epsball import Threat
+from epsball_plugins.datasets.download import Remote
+from epsball_plugins.datasets.stored import Arrays, Split, Stored
+
+RAW = Path("MNIST", "raw")
+PREFIXES = {"train": "train", "test": "t10k"}
+
+
+@dataclass(frozen=True)
+class MNIST(Stored):
+    """Handwritten digits, 1x28x28 (LeCun, Cortes and Burges)."""
+
+    classes = 10
+    threats = Threat("Linf", 0.3), Threat("L2", 2.0)
+    title = "MNIST"
+    sample = "mnist_test_first1000.npz", 1000
+    digests = {  # noqa: RUF012
+        "train": (
+            "741c988805d008ac6e4c904b69001ba184c24b2c540a4ef403f4c71b676cf757",
+            "1feba77c54802fa5339a11837ea4b2866434b83314ec45192930f1df69120c13",
+        ),
+        "test": (
+            "6d87418db22cc8025d05968bec9bd5c3932904b23485740db143a061a2c9d161",
+            "ddeff807876a9661a1110d45c266c86239a3a1b7d37da0c3716a7a683c852ff5",
+        ),
+    }
+
+    def remotes(self, split: Split) -> list[Remote]:
+        from torchvision.datasets import MNIST as source
+
+        return [
+            Remote([mirror + name for mirror in source.mirrors], md5, RAW / name)
+            for name, md5 in source.resources
+            if name.startswith(PREFIXES[split])
+        ]
+
+    def read(self, folder: Path, split: Split) -> Arrays | None:
+        images = _content(folder / RAW / f"{PREFIXES[split]}-images-idx3-ubyte")
+        labels = _content(folder / RAW / f"{PREFIXES[split]}-labels-idx1-ubyte")
+        if images is None or labels is None:
+            return None
+        return (
+            np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28, 1),
+            np.frombuffer(labels, np.uint8, offset=8).astype(np.int64),
+        )
+
+
+def _content(path: Path) -> bytes | None:
+    if path.is_file():
+        return path.read_bytes()
+    packed = path.with_suffix(".gz")
+    return gzip.decompress(packed.read_bytes()) if packed.is_file() else None

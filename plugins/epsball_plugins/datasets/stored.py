@@ -1,0 +1,83 @@
+"""A data set that lives in the data folder, is checked against digests, and has a sample."""
+
+import hashlib
+import os
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from platformdirs import user_cache_path
+
+from epsball import Dataset, EpsballError
+from epsball_plugins.datasets.download import DownloadFailed, Remote, download
+
+Split = Literal["train", "test"]
+Arrays = tuple[NDArray[np.uint8], NDArray[np.int64]]
+"""Images as (n, height, width, channels), and labels."""
+SAMPLES = Path(__file__).parent / "samples"
+
+
+def data_folder() -> Path:
+    named = os.environ.get("EPSBALL_DATA_DIR")
+    return Path(named).expanduser() if named else user_cache_path("epsball")
+
+
+def read_npz(path: Path) -> Arrays:
+    with np.load(path) as archive:
+        return archive["images"], archive["labels"]
+
+
+@dataclass(frozen=True)
+class Stored(Dataset):
+    title: ClassVar[str]
+    sample: ClassVar[tuple[str, int]]
+    """The embedded file of the first test images, and how many it holds."""
+    digests: ClassVar[Mapping[Split, tuple[str, str]]]
+    """SHA-256 of each split's images and of its labels, both as bytes."""
+
+    @abstractmethod
+    def remotes(self, split: Split) -> list[Remote]:
+        """The files to download for a split."""
+
+    @abstractmethod
+    def read(self, folder: Path, split: Split) -> Arrays | None:
+        """The split, or None where its files are not in `folder`."""
+
+    def load(self, split: Split, n: int | None) -> Arrays:
+        name, size = self.sample
+        if split == "test" and n is not None and n <= size:
+            return read_npz(SAMPLES / name)
+        folder = data_folder()
+        if (arrays := self._checked(folder, split)) is not None:
+            return arrays
+        try:
+            for remote in self.remotes(split):
+                download(remote, folder)
+        except DownloadFailed as error:
+            smaller = f", or use the embedded sample with -n {size}" if split == "test" else ""
+            raise EpsballError(
+                f"The {self.title} {split} set is not in {folder}, and {error}. "
+                f"Set EPSBALL_DATA_DIR to a folder that holds it{smaller}."
+            ) from None
+        arrays = self._checked(folder, split)
+        assert arrays is not None
+        return arrays
+
+    def _checked(self, folder: Path, split: Split) -> Arrays | None:
+        subject = f"The {self.title} {split} set in {folder}"
+        advice = "Replace its files, or delete them to download it again."
+        try:
+            if (arrays := self.read(folder, split)) is None:
+                return None
+            images, labels = np.ascontiguousarray(arrays[0]), arrays[1].astype(np.int64)
+        except Exception as error:  # gzip, zip, tar and numpy each have errors of their own.
+            reason = f"{type(error).__name__}: {str(error)[:100]}"
+            raise EpsballError(f"{subject} cannot be read ({reason}). {advice}") from None
+        found = (hashlib.sha256(part.data).hexdigest() for part in (images, labels.astype("u1")))
+        if tuple(found) != self.digests[split]:
+            raise EpsballError(f"{subject} does not match its checksum. {advice}")
+        return images, labels
