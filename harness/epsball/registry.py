@@ -47,8 +47,9 @@ class Claim:
 def _source_docstring(reference: str) -> str | None:
     module, _, attribute = reference.partition(":")
     try:
-        spec = find_spec(module)
-        tree = ast.parse(Path(str(spec and spec.origin)).read_bytes())
+        if (spec := find_spec(module)) is None:
+            raise ModuleNotFoundError(f"No module named {module!r}")
+        tree = ast.parse(Path(str(spec.origin)).read_bytes())
     except Exception as error:
         return f"Cannot be read ({brief(error)})"
     for node in tree.body:

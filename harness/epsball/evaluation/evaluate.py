@@ -1,5 +1,6 @@
 """`epsball.evaluate`."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -54,7 +55,7 @@ def evaluate(
 
     Args:
         model: An `nn.Module` from images in [0, 1] to logits, a registered name,
-            `file.py:callable` or `package.module:callable`.
+            `file.py:callable`, `package.module:callable` or a training run's folder.
         data: A registered name, a pair (images, labels) or a torch `Dataset`. It defaults to the
             data set that a registered model declares.
         norm: `Linf` or `L2`. It defaults to the data set's track, and otherwise to `Linf`.
@@ -77,7 +78,9 @@ def evaluate(
         progress: Called a few times a second with a `Progress`.
     """
     started = time.perf_counter()
-    _check_numbers(seed, clean_accuracy, batch_size=batch_size, shard_size=shard_size)
+    _check_numbers(seed, clean_accuracy, threshold, batch_size=batch_size, shard_size=shard_size)
+    if weights_key is not None and weights is None:
+        raise EpsballError("A weights key needs a weights file (--weights).")
     seed, registry, chosen = int(seed), Registry(), choose_device(device)
     with exact_arithmetic(chosen), seeds.forked(chosen, seed, "setup"):
         loaded = load_model(
@@ -135,7 +138,9 @@ def evaluate(
     return Result(record, folder.path if folder else None, run.shards, x.device)
 
 
-def _check_numbers(seed: object, clean_accuracy: float | None, **counts: object) -> None:
+def _check_numbers(
+    seed: object, clean_accuracy: float | None, threshold: float | None, **counts: object
+) -> None:
     if not isinstance(seed, Integral):
         raise EpsballError(f"The seed must be a whole number, but it is {seed!r}.")
     for name, count in counts.items():
@@ -143,3 +148,5 @@ def _check_numbers(seed: object, clean_accuracy: float | None, **counts: object)
             raise EpsballError(f"{name} must be a whole number of at least 1, but it is {count!r}.")
     if clean_accuracy is not None and not 0 <= clean_accuracy <= 1:
         raise EpsballError(f"clean_accuracy is a fraction such as 0.85, not {clean_accuracy}.")
+    if threshold is not None and not math.isfinite(threshold):
+        raise EpsballError(f"The threshold must be finite, but it is {threshold}.")

@@ -70,12 +70,11 @@ def verify(
     """
     folder, registry, chosen = RunFolder(Path(run)), Registry(), choose_device(device)
     record = folder.read_record()
-    if len(record.shards) != -(-record.data.n // record.shard_size):
-        raise EpsballError(f"{folder.record_path} is damaged: it lists the wrong number of shards.")
+    shards = folder.read_shards(record)
     with exact_arithmetic(chosen), seeds.forked(chosen, record.seed, "setup"):
         module = _load(record.model, model, weights, trust_code, registry)
-        shards = [folder.read_shard(number, digest) for number, digest in enumerate(record.shards)]
-        examples = _examples(record, shards, registry)
+        data = record.data.name or _StoredData(shards, record.shard_size)
+        examples = load_examples(data, record.data.n, registry)
         if examples.survey(record.shard_size)[0] != record.data.digest:
             raise EpsballError("The data does not match its digest in the record.")
         x, y = examples.take(0, 64)
@@ -138,17 +137,6 @@ class _StoredData:
         return self._shards[number]["x"][place], self._shards[number]["y"][place]
 
 
-def _examples(record: RunRecord, shards: list[dict[str, Tensor]], registry: Registry) -> Examples:
-    needed = {"adversarial"} | (set() if record.data.name else {"x", "y"})
-    for number, shard in enumerate(shards):
-        rows = min(record.shard_size, record.data.n - number * record.shard_size)
-        shaped = needed <= shard.keys() and all(shard[key].shape[:1] == (rows,) for key in needed)
-        if not shaped or list(shard["adversarial"].shape[1:]) != record.data.shape:
-            raise EpsballError(f"Shard {number} does not hold the inputs that the record lists.")
-    data = record.data.name or _StoredData(shards, record.shard_size)
-    return load_examples(data, record.data.n, registry)
-
-
 def _replay(
     record: RunRecord, subject: Subject, examples: Examples, shards: list[dict[str, Tensor]]
 ) -> Verification:
@@ -161,8 +149,14 @@ def _replay(
         x, goal = x.to(subject.device), Untargeted(y.to(subject.device))
         stored = shards[number]["adversarial"].to(subject.device)
         letters = record.verdicts[start : start + len(x)]
-        wrong, broken = (torch.tensor([c == v for c in letters], device=x.device) for v in "mb")
-        checks = {"stored inputs are outside the threat": ~threat.allows(x, stored)}
+        wrong, broken, certified = (
+            torch.tensor([letter == verdict for letter in letters], device=x.device)
+            for verdict in "mbc"
+        )
+        checks = {
+            "stored inputs are outside the threat": ~threat.allows(x, stored),
+            "examples are recorded as certified, but no certifier ran": certified,
+        }
         if subject.random:
             clean += float(chance_correct(subject, x, goal).sum())
             robust += float(chance_correct(subject, stored, goal).sum())

@@ -71,15 +71,17 @@ def load_examples(
     if isinstance(data, str | Dataset):
         name, dataset = resolve_as(Dataset, "datasets", data, registry)  # type: ignore[type-abstract]
         data = dataset.load(split, n)
+        # Only a registered name can load the data again. Other data is stored with the run.
+        name = _full_name(name, dataset) if registry.matches("datasets", name) else None
     source, size = _source(data)
     if size == 0:
         raise EpsballError("The data holds no examples.")
     if n is not None and n > size:
         raise EpsballError(f"n is {n}, but the data holds only {size} examples.")
-    return Examples(source, int(n or size), _full_name(name, dataset), dataset)
+    return Examples(source, int(n or size), name, dataset)
 
 
-def _full_name(name: str | None, dataset: Dataset | None) -> str | None:
+def _full_name(name: str, dataset: Dataset) -> str:
     """The name with its options, which loads the same data again."""
     given = ",".join(
         f"{key}={value}" for key, value in values(dataset).items() if value is not None

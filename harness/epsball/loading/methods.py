@@ -43,7 +43,7 @@ def resolve(
         name, given = options.split(spec)
         spec = registry.find(kind, name).load()
     else:
-        name = _registered_name(kind, spec, registry) or options.label(spec)
+        name = _name_of(kind, spec, registry)
     given = {**given, **(extra or {})}
     return name, options.build(name, spec, given) if given or inspect.isclass(spec) else spec
 
@@ -70,11 +70,13 @@ def resolve_attack(spec: object, registry: Registry) -> tuple[str, Attack]:
     raise EpsballError(f"'{name}' is neither an epsball.Attack nor a function.")
 
 
-def _registered_name(kind: str, thing: object, registry: Registry) -> str | None:
-    """The name of exactly this class or function. A subclass does not inherit it."""
+def _name_of(kind: str, thing: object, registry: Registry) -> str:
+    """The registered name of exactly this class or function. Nothing else may carry that name."""
     owner = thing if inspect.isclass(thing) or inspect.isfunction(thing) else type(thing)
     reference = f"{owner.__module__}:{owner.__qualname__}"
     for claim in registry.claims(kind):
-        if claim.offered is owner or claim.offered == reference:
-            return claim.name
-    return None
+        if claim.offered is owner or claim.offered is thing or claim.offered == reference:
+            contested = len(registry.matches(kind, claim.name)) > 1
+            return claim.qualified if contested else claim.name
+    name = options.label(thing)
+    return f"unregistered/{name}" if registry.matches(kind, name) else name

@@ -46,11 +46,28 @@ class RunFolder:
         write_atomically(self.shard_path(number), content)
         return hashlib.sha256(content).hexdigest()
 
-    def read_shard(self, number: int, digest: str | None = None) -> dict[str, Tensor]:
+    def read_shards(self, record: RunRecord) -> list[dict[str, Tensor]]:
+        """Every shard, once its digest and its shapes are seen to match the record."""
+        n, size = record.data.n, record.shard_size
+        if len(record.shards) != -(-n // size):
+            raise EpsballError(f"{self.record_path} lists the wrong number of shards.")
+        shapes = {"adversarial": record.data.shape, "distance": []}
+        if record.data.name is None:
+            shapes |= {"x": record.data.shape, "y": []}
+        shards = []
+        for number, digest in enumerate(record.shards):
+            path, rows = self.shard_path(number), min(size, n - number * size)
+            if file_digest(path) != digest:
+                raise EpsballError(f"{path} does not match its digest in the record.")
+            shard = self.read_shard(number)
+            if any(k not in shard or list(shard[k].shape) != [rows, *shapes[k]] for k in shapes):
+                raise EpsballError(f"{path} does not hold the inputs that the record lists.")
+            shards.append(shard)
+        return shards
+
+    def read_shard(self, number: int) -> dict[str, Tensor]:
         """A shard's tensors, mapped from the file rather than read into memory."""
         path = self.shard_path(number)
-        if digest is not None and file_digest(path) != digest:
-            raise EpsballError(f"{path} does not match its digest in the record.")
         try:
             return safetensors.torch.load_file(path)
         except (OSError, safetensors.SafetensorError) as error:

@@ -10,7 +10,18 @@ VERDICT_LETTERS = "mbco"
 """Misclassified, broken, certified, open."""
 
 Accuracy = Annotated[float, Field(ge=0, le=1)]
+Verdicts = Annotated[str, Field(pattern=f"^[{VERDICT_LETTERS}]+$")]
+"""One letter an example."""
 OptionValues = dict[str, bool | int | float | str | None]
+
+
+def check_figures(verdicts: str, n: int, clean: float, robust: float, random: bool) -> None:
+    """A random model's accuracies are mean chances, so its verdicts do not fix them."""
+    if len(verdicts) != n:
+        raise ValueError(f"there are {len(verdicts)} verdicts for {n} examples")
+    correct = n - verdicts.count("m")
+    if not random and (correct / n, (correct - verdicts.count("b")) / n) != (clean, robust):
+        raise ValueError("the accuracies do not follow from the verdicts")
 
 
 class ModelRecord(Strict):
@@ -47,7 +58,16 @@ class ThreatRecord(Strict):
 class MethodRecord(Strict):
     name: str
     version: int | None = None
-    options: OptionValues = {}
+    options: OptionValues = Field(default_factory=dict)
+
+    def __str__(self) -> str:
+        given = ",".join(
+            f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
+            for key, value in self.options.items()
+            if value is not None
+        )
+        spec = f"{self.name}:{given}" if given else self.name
+        return spec if self.version is None else f"{spec} (v{self.version})"
 
 
 class Environment(Strict):
@@ -96,18 +116,12 @@ class RunRecord(Versioned):
     stages: list[Stage]
     convergence: list[tuple[int, int]]
     """Pairs of passes spent on attacks, and breaks found by then."""
-    verdicts: str = Field(pattern=f"^[{VERDICT_LETTERS}]+$")
-    """One letter an example."""
+    verdicts: Verdicts
     shards: list[str]
     """The SHA-256 of each shard's file."""
 
     @model_validator(mode="after")
     def _figures_follow_from_verdicts(self) -> Self:
-        n = self.data.n
-        if len(self.verdicts) != n:
-            raise ValueError(f"there are {len(self.verdicts)} verdicts for {n} examples")
-        clean = n - self.verdicts.count("m")
-        counted = clean / n, (clean - self.verdicts.count("b")) / n
-        if not self.model.random and counted != (self.clean_accuracy, self.robust_accuracy):
-            raise ValueError("the accuracies do not follow from the verdicts")
+        n, random = self.data.n, self.model.random
+        check_figures(self.verdicts, n, self.clean_accuracy, self.robust_accuracy, random)
         return self
