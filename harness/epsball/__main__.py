@@ -1,0 +1,3 @@
+from epsball.cli import main
+
+main()

@@ -1,0 +1,53 @@
+"""The `epsball` command. A command imports torch only once it runs, so help is instant."""
+
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from epsball.cli import leaderboard, plugins
+from epsball.cli.evaluate import evaluate
+from epsball.cli.train import train
+from epsball.cli.verify import verify
+from epsball.errors import EpsballError
+from epsball.reporting.text import printable
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(evaluate)
+app.command()(verify)
+app.command()(train)
+app.add_typer(leaderboard.app, name="leaderboard")
+app.add_typer(plugins.app, name="plugins")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"epsball {version('epsball')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """How robust is this classifier, really? Start with `epsball evaluate`."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits 0 on success, 1 if a check fails, 2 on an error to mend, and 130 on Ctrl-C."""
+    try:
+        app(arguments, prog_name="epsball")
+    except EpsballError as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)

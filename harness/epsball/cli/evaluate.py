@@ -1,0 +1,105 @@
+"""`epsball evaluate`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import epsball
+from epsball.cli.output import AsJson, BatchSize, Device, chatter_to_stderr, say_json
+from epsball.errors import EpsballError
+
+DEMO_MODEL, DEMO_EXAMPLES = "mnist-robust", 1000
+
+
+def evaluate(
+    model: Annotated[
+        str | None,
+        Argument(
+            help="A registered name, file.py:callable, package.module:callable or a training run's "
+            f"folder. By default {DEMO_MODEL}, on the first {DEMO_EXAMPLES:,} MNIST test images."
+        ),
+    ] = None,
+    weights: Annotated[Path | None, Option(help="A checkpoint to load into the model.")] = None,
+    weights_key: Annotated[
+        str | None, Option(help="Which entry to load, when the checkpoint holds several.")
+    ] = None,
+    mean: Annotated[
+        str | None, Option(help="Normalisation to put in front of the model: 0.49,0.48,0.45.")
+    ] = None,
+    std: Annotated[str | None, Option(help="Goes with --mean.")] = None,
+    output: Annotated[
+        str | None, Option(help="The logits' key or position, if the model returns more.")
+    ] = None,
+    threshold: Annotated[
+        float | None, Option(help="For one output: the value above which the class is 1.")
+    ] = None,
+    clean_accuracy: Annotated[
+        float | None, Option(help="What the model should score, such as 0.85. Far off, it stops.")
+    ] = None,
+    dataset: Annotated[str | None, Option(help="A registered data set.")] = None,
+    norm: Annotated[str | None, Option(help="Linf or L2. By default the data set's.")] = None,
+    eps: Annotated[str | None, Option(help="The budget in pixel units: 0.3 or 8/255.")] = None,
+    suite: Annotated[
+        str | None, Option(help="NAME or NAME:option=value. By default standard.")
+    ] = None,
+    attack: Annotated[
+        list[str] | None, Option(help="An attack to run in place of a suite. May be repeated.")
+    ] = None,
+    n: Annotated[int | None, Option("-n", help="Evaluate the first N examples.")] = None,
+    seed: Annotated[int, Option(help="Fixes every draw.")] = 0,
+    device: Device = None,
+    batch_size: BatchSize = None,
+    out: Annotated[
+        Path | None, Option(help="A folder for the record and the adversarial inputs.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure a classifier's accuracy, clean and under attack."""
+    from epsball.reporting.progress import progress_bar
+    from epsball.reporting.result import show, summary
+
+    means, stds = _numbers("--mean", mean), _numbers("--std", std)
+    if model is None:
+        if weights is not None:
+            raise EpsballError("Name the model that --weights belongs to.")
+        model, n = DEMO_MODEL, DEMO_EXAMPLES if n is None else n
+        print(
+            f"No model was named, so this is the bundled {model} on the first {n:,} MNIST "
+            "test images.",
+            file=sys.stderr,
+        )
+    with chatter_to_stderr(), progress_bar() as progress:
+        result = epsball.evaluate(
+            model,
+            dataset,
+            norm=norm,
+            eps=eps,
+            suite=suite,
+            attacks=attack or None,
+            n=n,
+            seed=seed,
+            device=device,
+            batch_size=batch_size,
+            out=out,
+            weights=weights,
+            weights_key=weights_key,
+            mean=means,
+            std=stds,
+            output=output,
+            threshold=threshold,
+            clean_accuracy=clean_accuracy,
+            progress=progress,
+        )
+    if as_json:
+        say_json(summary(result))
+    else:
+        show(result)
+
+
+def _numbers(option: str, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.split(",")]
+    except ValueError:
+        raise EpsballError(f"{option} takes numbers separated by commas, not {text!r}.") from None

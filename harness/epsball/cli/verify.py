@@ -1,0 +1,48 @@
+"""`epsball verify`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import epsball
+from epsball.cli.output import AsJson, BatchSize, Device, chatter_to_stderr, say, say_json
+
+
+def verify(
+    run: Annotated[Path, Argument(help="The folder that `evaluate --out` wrote.")],
+    model: Annotated[
+        str | None, Option(help="The model, if it has moved or the record cannot load it.")
+    ] = None,
+    weights: Annotated[Path | None, Option(help="The weights file, if it has moved.")] = None,
+    trust_code: Annotated[
+        bool, Option("--trust-code", help="Run the model code that someone else's record names.")
+    ] = False,
+    device: Device = None,
+    batch_size: BatchSize = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a stored run's digests, and score all its inputs again."""
+    with chatter_to_stderr():
+        found = epsball.verify(
+            run, model, weights=weights, trust_code=trust_code, device=device, batch_size=batch_size
+        )
+    if as_json:
+        say_json({"ok": found.ok, **asdict(found)})
+    else:
+        say(f"The run {'holds' if found else 'does NOT hold'}.")
+        for problem in found.problems:
+            say(f"  {problem}")
+        say(
+            f"Measured again on {found.n:,} examples: {found.clean_accuracy:.2%} clean, "
+            f"{found.robust_accuracy:.2%} robust, {found.breaks:,} breaks."
+        )
+        say(
+            "The model is random, so the accuracies were compared statistically, on new draws."
+            if found.statistical
+            else f"Rounding tolerance: {found.tolerance:g} of an example's largest logit."
+        )
+        say("The ball and the box were checked with no tolerance.")
+    if not found:
+        raise Exit(1)

@@ -1,0 +1,1 @@
+"""Results for people to read: the terminal, and the leaderboard."""
