@@ -1,0 +1,25 @@
+"""Hypothesis strategies and conformance checks, for anyone's attacks."""
+
+from epsball.testing.attacks import check_attack
+from epsball.testing.strategies import (
+    Case,
+    budgets,
+    cases,
+    dtypes,
+    images,
+    shapes,
+    threats,
+    tiny_models,
+)
+
+__all__ = [
+    "Case",
+    "budgets",
+    "cases",
+    "check_attack",
+    "dtypes",
+    "images",
+    "shapes",
+    "threats",
+    "tiny_models",
+]
