@@ -1,0 +1,76 @@
+"""The examples in the README and the docs work. CONTRIBUTING.md says which blocks are run."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+from markdown_it import MarkdownIt
+from typer.main import get_command
+
+from epsball import options
+from epsball.cli import app
+from epsball.registry import Registry
+
+ROOT = Path(__file__).parents[2]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+EVERY_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page):
+    """Each fenced block's language, the word after it, and its text."""
+    fences = [token for token in MarkdownIt().parse(page.read_text()) if token.type == "fence"]
+    return [(*fence.info.partition(" ")[::2], fence.content) for fence in fences]
+
+
+def commands(text, prompt=""):
+    """The arguments of each `epsball` command, up to any comment, pipe or redirection."""
+    lines = re.findall(rf"^{re.escape(prompt)}epsball ([^|>\n]*)", text.replace("\\\n", ""), re.M)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def parse(command, arguments):
+    if hasattr(command, "commands"):
+        return parse(command.commands[arguments[0]], arguments[1:])
+    return command.make_context("epsball", arguments)
+
+
+@EVERY_PAGE
+def test_the_examples_work(page, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "example", example := ModuleType("example"))
+    for language, label, text in blocks(page):
+        if "." in label:
+            Path(label).write_text(text)
+        elif language == "python":
+            code = compile(text, page, "exec")
+            if label != "not-run":
+                exec(code, vars(example))
+        elif language == "console":
+            for arguments in commands(text, "$ "):
+                status, _, errors = cli(*arguments)
+                assert status == 0, errors
+        elif language == "sh":
+            for arguments in commands(text):
+                assert parse(get_command(app), arguments).params
+
+
+@EVERY_PAGE
+def test_the_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+
+
+@pytest.mark.parametrize("claim", Registry().claims("attacks"), ids=lambda claim: claim.name)
+def test_each_attacks_options_and_defaults_are_documented(claim):
+    (row,) = re.findall(rf"^\| `{claim.name}` \|.*", (ROOT / "docs/attacks.md").read_text(), re.M)
+    defaults = options.values(options.build(claim.name, claim.load(), {}))
+    written = [key if value is None else f"{key}={value}" for key, value in defaults.items()]
+    assert re.findall("`(.*?)`", row.split("|")[-2]) == written
