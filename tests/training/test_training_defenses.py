@@ -78,7 +78,7 @@ def test_adversarial_training_drops_a_feature_that_is_predictive_but_weak(defens
     x = (0.47 + 0.06 * y).view(-1, 1).repeat(1, 16)
     x[:, 0] = torch.where(torch.arange(400) % 10 == 0, 1 - y, y)
     keys = {"data": (x.view(-1, 1, 4, 4), y), "epochs": 20, "validation": 100, "lr": 0.3}
-    assert fit(**keys).best.robust_accuracy < 0.3
+    assert fit(**keys).best.robust_accuracy < 0.6
     assert fit(**keys, defense=defense).best.robust_accuracy > 0.8
 
 

@@ -59,6 +59,10 @@ def test_overrides_reach_every_stage_or_one(tmp_path):
     assert all(stage.flip and stage.defense == ["pgd-at:steps=2"] for stage in recipe.stages)
 
 
+def test_an_optimiser_may_be_spelt_as_torch_spells_it(tmp_path):
+    assert read_recipe(saved(tmp_path), {"optimizer": "AdamW"}).stages[0].optimizer == "adamw"
+
+
 def test_files_are_found_from_the_recipes_folder(tmp_path):
     text = 'weights = "start.pt"\n' + TEXT.replace("mlp:width=8", "net.py:build")
     recipe = read_recipe(saved(tmp_path, text), {})

@@ -24,7 +24,7 @@ class InputGradient:
         logits = self.model(point).float()
         losses = self.loss(logits, rows)
         (gradient,) = torch.autograd.grad(losses.sum(), point)
-        return Slope(losses.detach(), logits.detach(), gradient.nan_to_num_(0, 0, 0))
+        return Slope(losses.detach(), logits.detach(), gradient.nan_to_num(0, 0, 0))
 
 
 @dataclass

@@ -13,6 +13,7 @@ def _listed(value: object) -> object:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Listed = BeforeValidator(_listed)
 Whole = Annotated[int, Field(ge=0)]
 BelowOne = Annotated[NonNegative, Field(lt=1)]
@@ -28,12 +29,12 @@ class Stage(Strict):
     batch_size: Count = 128
     learn: Literal["all", "head"] = "all"
 
-    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    optimizer: Annotated[Literal["adam", "adamw", "sgd"], AnyCase] = "adam"
     lr: Positive = 1e-3
     momentum: BelowOne = 0.9
     weight_decay: NonNegative = 0.0
 
-    schedule: Literal["constant", "step", "cosine", "cyclic"] = "constant"
+    schedule: Annotated[Literal["constant", "step", "cosine", "cyclic"], AnyCase] = "constant"
     warmup: NonNegative | None = None
     milestones: Annotated[list[Positive], Listed] = Field(default_factory=list)
     lr_factor: Share = 0.1

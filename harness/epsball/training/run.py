@@ -97,6 +97,7 @@ class Run:
                     f"{kept if epochs else ''} Try a lower lr."
                 )
             clean, robust = self._validate(loop.product)
+        select = self.recipe.select or self.plans[-1].defenses.leader.select
         row = Epoch(
             epoch=len(epochs) + 1,
             stage=stage,
@@ -105,11 +106,10 @@ class Run:
             loss=loss,
             clean_accuracy=clean,
             robust_accuracy=robust,
-            collapsed=has_collapsed(robust, epochs),
+            collapsed=select != "clean" and has_collapsed(robust, epochs),
             passes=self.passes,
             seconds=round(time.perf_counter() - started, 3),
         )
-        select = self.recipe.select or self.plans[-1].defenses.leader.select
         improved = not epochs or is_best(row, epochs[self.record.best_epoch - 1], select)
         epochs.append(row)
         if improved:
