@@ -9,7 +9,7 @@ from specimens import linear
 
 QUICK = "--dataset", "mnist", "-n", 20, "--attack", "fgsm"
 SOURCE = """
-import os
+import os, signal
 from specimens import Around, linear
 
 print("imported")
@@ -30,9 +30,15 @@ def two_heads():
 def interrupted():
     def call(model, x):
         if x.requires_grad:
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
         return model(x)
     return Around(plain(), call)
+
+def interrupted_in_a_library():
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt:
+        raise ImportError("half imported") from None
 """
 
 
@@ -103,9 +109,10 @@ def test_an_error_is_one_line_and_exit_2(cli, arguments, message):
     assert (code, out) == (2, "") and line.startswith("Error: ") and message in line
 
 
-def test_ctrl_c_is_clean_and_the_folder_can_be_used_again(cli):
-    code, out, err = cli("evaluate", "net.py:interrupted", *QUICK, "--out", "run")
-    assert (code, out) == (130, "") and "Traceback" not in err
+@pytest.mark.parametrize("model", ["interrupted", "interrupted_in_a_library"])
+def test_ctrl_c_is_clean_and_the_folder_can_be_used_again(cli, model):
+    code, out, err = cli("evaluate", f"net.py:{model}", *QUICK, "--out", "run")
+    assert (code, out, err.split()) == (130, "", ["imported"])
     assert cli("evaluate", "net.py:plain", *QUICK, "--out", "run")[0] == 0
 
 

@@ -16,6 +16,20 @@ MODEL = linear()
 X, Y = labelled(MODEL)
 
 
+class Augmented(TensorDataset):
+    def __getitem__(self, row):
+        return X[row] * torch.rand(()), Y[row]
+
+
+class Unfinished(epsball.Dataset):
+    def load(self, split, n):
+        raise FileNotFoundError("digits.npz")
+
+
+class Missing(Unfinished):
+    classes = 4
+
+
 def never(model, x, y, threat):
     pytest.fail("an attack ran")
 
@@ -80,6 +94,9 @@ def test_bad_settings_are_refused(settings, message):
         (DataLoader(TensorDataset(X, Y)), "DataLoader"),
         (TensorDataset(X), "pair"),
         ([(X[0], 0), (X[1, :, :3], 1), (X[2], 1)], "one array"),
+        (Augmented(X, Y), "random augmentation"),
+        (Unfinished(), "'unfinished' must declare its classes"),
+        (Missing(), "'missing' failed to load.*digits.npz"),
         (None, "Name the data"),
     ],
 )

@@ -133,6 +133,14 @@ def test_a_strangers_record_runs_its_code_only_on_the_flag(tmp_path, monkeypatch
     assert epsball.verify(run.folder, trust_code=True)
 
 
+def test_a_modules_name_is_not_trusted_in_another_folder(tmp_path, monkeypatch):
+    run = evaluate("specimens:linear", DATA, out=tmp_path)
+    assert epsball.verify(run.folder)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(EpsballError, match="--trust-code"):
+        epsball.verify(run.folder)
+
+
 def test_a_finished_run_is_never_overwritten(run):
     with pytest.raises(EpsballError, match="already holds a run"):
         evaluate(MODEL, DATA, out=run.folder, eps=0.1)

@@ -1,7 +1,9 @@
 """The `epsball` command. A command imports torch only once it runs, so help is instant."""
 
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Annotated
 
@@ -47,7 +49,29 @@ def _about(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits 0 on success, 1 if a check fails, 2 on an error to mend, and 130 on Ctrl-C."""
     try:
-        app(arguments, prog_name="epsball")
+        with _clean_interrupts():
+            app(arguments, prog_name="epsball")
     except EpsballError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
+
+
+@contextmanager
+def _clean_interrupts() -> Iterator[None]:
+    """Ctrl-C in the middle of importing torch can surface as any error at all."""
+    pressed = False
+
+    def interrupt(number: int, frame: object) -> None:
+        nonlocal pressed
+        pressed = True
+        raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    except BaseException:
+        if pressed:
+            sys.exit(130)
+        raise
+    finally:
+        signal.signal(signal.SIGINT, before)

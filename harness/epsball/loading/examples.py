@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from epsball.errors import EpsballError, brief
+from epsball.errors import EpsballError, PluginError, brief
 from epsball.loading.methods import resolve_as
 from epsball.methods import Dataset
 from epsball.options import values
@@ -50,6 +50,9 @@ class Examples:
 
     def survey(self, size: int) -> tuple[str, int]:
         """Checks every example. Returns the data's digest and its highest label."""
+        first, again = (self.take(0, min(size, 32))[0] for _ in range(2))
+        if not torch.equal(first, again):
+            raise EpsballError("The images change between reads. Remove any random augmentation.")
         images, labels, highest, shapes = hashlib.sha256(), hashlib.sha256(), 0, set()
         for x, y in self.shards(size):
             images.update(x.cpu().numpy().data)
@@ -70,7 +73,12 @@ def load_examples(
     name, dataset = None, None
     if isinstance(data, str | Dataset):
         name, dataset = resolve_as(Dataset, "datasets", data, registry)  # type: ignore[type-abstract]
-        data = dataset.load(split, n)
+        try:
+            data = dataset.load(split, n)
+        except EpsballError:
+            raise
+        except Exception as error:
+            raise PluginError(f"The data set '{name}' failed to load: {brief(error)}") from error
         # Only a registered name can load the data again. Other data is stored with the run.
         name = _full_name(name, dataset) if registry.matches("datasets", name) else None
     source, size = _source(data)

@@ -58,6 +58,8 @@ def resolve_as(
     name, method = resolve(kind, spec, registry, extra)
     if not isinstance(method, base):
         raise EpsballError(f"'{name}' is not an epsball.{base.__name__}.")
+    if missing := [key for key in inspect.get_annotations(base) if not hasattr(method, key)]:
+        raise EpsballError(f"'{name}' must declare its {', '.join(missing)}.")
     return name, method
 
 

@@ -24,5 +24,7 @@ def remembered(spec: str) -> bool:
 
 
 def _marker(spec: str) -> Path:
-    name = hashlib.sha256(spec.encode(errors="replace")).hexdigest()
+    # A module is looked for in the working folder, so elsewhere its name may mean other code.
+    place = "" if Path(spec).is_absolute() else Path.cwd()
+    name = hashlib.sha256(f"{place}\0{spec}".encode(errors="replace")).hexdigest()
     return user_state_path("epsball") / "own-models" / name

@@ -10,7 +10,7 @@ def printable(text: str) -> str:
 
 def markdown(text: str) -> str:
     """`text` as Markdown that shows it literally, in a table cell or a link."""
-    special = r"[\\`*_~\[\]<>|&$@]|:(?=//)|(?<=www)\."
+    special = r"[\\`*~\[\]<>|&$@]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])|:(?=//)|(?<=www)\."
     return re.sub(special, lambda match: f"&#{ord(match[0])};", printable(text))
 
 
