@@ -15,7 +15,7 @@ NEAR_CHANCE = 0.2
 CURVE = tuple(2 ** (-step / 4) for step in range(36, -1, -1))
 """The shares of the budget at which breaks are recorded."""
 LATE = 0.75
-LATE_SHARE_TO_FLAG = 0.005
+LATE_SHARE_TO_FLAG = 0.01
 
 
 def check_declared(declared: float | None, correct: float, n: int) -> None:
@@ -54,7 +54,7 @@ class Convergence:
 
     def report(self, findings: Findings, n: int, survivors: int, advice: str | None) -> None:
         if advice and survivors and self._late:
-            serious = self._late >= max(2, LATE_SHARE_TO_FLAG * n)
+            serious = self._late >= max(3, LATE_SHARE_TO_FLAG * n)
             (findings.flag if serious else findings.note)(
                 "still-improving",
                 f"the last quarter of the budget broke {self._late} more of {n}; {advice}",

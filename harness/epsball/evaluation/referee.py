@@ -85,7 +85,7 @@ class Referee:
     def _admit(self, x: Tensor, candidates: object, minimum_norm: bool) -> tuple[Tensor, Tensor]:
         """The candidates with rounding pulled in, and which of them are then allowed."""
         if not isinstance(candidates, Tensor) or not candidates.is_floating_point():
-            kind = getattr(candidates, "dtype", type(candidates).__name__)
+            kind = candidates.dtype if isinstance(candidates, Tensor) else type(candidates).__name__
             raise Foul(f"it gave {kind}, not a float tensor of candidates")
         if candidates.shape != x.shape:
             raise Foul(f"it gave shape {tuple(candidates.shape)} for images of {tuple(x.shape)}")

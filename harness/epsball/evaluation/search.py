@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from epsball.ascent import Loss, Observer, Slope, StepRule, ascend
+from epsball.ascent import Loss, Observer, StepRule, ascend
 from epsball.evaluation.referee import Referee
 from epsball.goals import Goal
 from epsball.rows import assign, lowest_of_each
@@ -74,6 +74,11 @@ class Search:
         """Which rows are still worth attacking."""
         return self._referee.open[self._index] | self.shrinking
 
+    @property
+    def best(self) -> Tensor:
+        """The candidate that the referee holds for each row; at first the clean image."""
+        return self._referee.adversarial[self._index]
+
     def remaining(self) -> Search:
         return self[self.open]
 
@@ -99,15 +104,19 @@ class Search:
         *,
         draws: int | None = None,
         watch: Watch | None = None,
+        model: Target | None = None,
     ) -> None:
-        """Climbs `loss` from `start`. Breaks are submitted as they appear, and their rows leave."""
-        if not self.model.random:
-            draws = 1
-        objective = _Objective(self.model, loss, draws or DEFAULT_DRAWS)
+        """Climbs `loss` from `start`. Breaks are submitted as they appear, and their rows leave.
+
+        `model` is a variant to search on, such as `self.model.through(lens)`.
+        """
+        model = model or self.model
+        draws = (draws or DEFAULT_DRAWS) if model.random else 1
         watch = watch or self.watch()
-        last, rows = ascend(objective, self.region, start, rule, steps, watch)
+        last, rows = ascend(model.objective(loss, draws), self.region, start, rule, steps, watch)
         if len(rows):
-            logits = [self.model(last) for _ in range(objective.draws)]
+            with torch.no_grad():
+                logits = [model(last) for _ in range(draws)]
             watch.see(last, torch.stack(logits).mean(0))
             watch.finish(last)
 
@@ -118,16 +127,6 @@ class Search:
     def note(self, code: str, message: str) -> None:
         """Adds a line to `result.notes`."""
         self._referee.subject.findings.note(code, message)
-
-
-@dataclass
-class _Objective:
-    model: Target
-    loss: Loss
-    draws: int
-
-    def slope(self, point: Tensor, rows: Tensor) -> Slope:
-        return self.model.slope(point, self.loss, rows, self.draws)
 
 
 class Watch(Observer):
@@ -154,7 +153,7 @@ class Watch(Observer):
         self._seen += 1
         if self.search.shrinking or self._seen % self._poll:
             return None
-        if not self._submit(self._score < -self._clearance):
+        if not self.flush():
             return None
         going = self.search.open[self.rows].nonzero()[:, 0]
         if len(going) == len(self.rows):
@@ -163,6 +162,10 @@ class Watch(Observer):
         self._best, self._score = self._best[going], self._score[going]
         self._clearance = self._clearance[going]
         return going
+
+    def flush(self) -> bool:
+        """Submits the clear breaks seen so far, and says whether there were any."""
+        return self._submit(self._score < -self._clearance)
 
     def finish(self, last: Tensor | None = None) -> None:
         """Submits every best iterate that could be a break. `last` is the final iterate."""

@@ -139,7 +139,7 @@ def blamed_on(name: str) -> Iterator[None]:
         yield
     except PluginError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         reason = str(error).rstrip(".") if isinstance(error, EpsballError) else brief(error)
         hint = " Try a smaller batch size." if out_of_memory(error) else ""
         raise PluginError(f"'{name}' stopped the run: {reason}.{hint}") from error

@@ -19,7 +19,7 @@ class PhasedConv2d(nn.Conv2d):
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if not (input.requires_grad and input.ndim == 4):
-            return super()._conv_forward(input, weight, bias)
+            return conv2d(input, weight, bias, self.stride, self.padding)
         output: Tensor = _Convolution.apply(input, self)
         return output
 

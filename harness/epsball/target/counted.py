@@ -2,12 +2,15 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Protocol, Self
 
 import torch
 from torch import Tensor, nn
 
-from epsball.ascent import Loss, Slope
+from epsball import seeds
+from epsball.ascent import Loss, Objective, Slope
 from epsball.errors import EpsballError, unknown
 from epsball.target.engines import Engine, Engines, Lens
 from epsball.target.subject import Subject
@@ -46,6 +49,11 @@ class Target(nn.Module):
         return self._subject.random
 
     @property
+    def probabilities(self) -> bool:
+        """Whether the model itself returns probabilities, which this turns back into logits."""
+        return self._subject.reading.probabilities
+
+    @property
     def rounding(self) -> float:
         """How far rounding may move a logit, as a share of an example's largest one."""
         return self._subject.rounding
@@ -65,6 +73,10 @@ class Target(nn.Module):
         twin = copy.copy(self)
         twin._lens = lens
         return twin
+
+    def same_draws(self) -> AbstractContextManager[None]:
+        """Inside each such block a random model makes the same draws, if it uses global ones."""
+        return seeds.forked(self._subject.device, "the same draws")
 
     def limited(self, access: str, budget: int | None, examples: int) -> Self:
         """The same model with less access, and at most `budget` queries an example."""
@@ -113,6 +125,10 @@ class Target(nn.Module):
         for _ in range(draws - 1):
             total = tuple(map(torch.add, total, self._differentiate(x, use, once=True)))
         return Slope(*(total if draws == 1 else (part / draws for part in total)))
+
+    def objective(self, loss: Loss, draws: int = 1) -> Objective:
+        """`loss` on this model, for `ascend`."""
+        return _Objective(self, loss, draws)
 
     def features(self, x: Tensor, layers: list[str]) -> list[Tensor]:
         """The outputs of the named layers of the user's model, with gradients."""
@@ -177,7 +193,7 @@ class Target(nn.Module):
         if loss.requires_grad:
             try:
                 (gradient,) = torch.autograd.grad(
-                    loss, leaf, torch.ones_like(loss), retain_graph=again, allow_unused=True
+                    loss.sum(), leaf, retain_graph=again, allow_unused=True
                 )
             except RuntimeError as error:
                 if not any(phrase in str(error) for phrase in _NO_BACKWARD):
@@ -207,6 +223,16 @@ class Target(nn.Module):
     def _charge(self, count: int, rows: Tensor | None) -> None:
         if self._queries:
             self._queries.charge(count, rows)
+
+
+@dataclass
+class _Objective:
+    model: Target
+    loss: Loss
+    draws: int
+
+    def slope(self, point: Tensor, rows: Tensor) -> Slope:
+        return self.model.slope(point, self.loss, rows, self.draws)
 
 
 _NO_BACKWARD = ("not implemented", "must implement", "inplace operation", "nference tensors")

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from epsball import seeds
 from epsball.target.convolution import phase_convolutions
 from epsball.target.graphs import Replays, capture_cuda
+from epsball.target.squashing import BeforeSquashing
 from epsball.target.subject import Subject
 from epsball.target.tuning import fold_batch_norms, private_copy, to_channels_last
 
@@ -49,13 +50,18 @@ class Engine:
 
     def logits(self, x: Tensor, lens: Lens | None, once: bool) -> Tensor:
         """`once` promises exactly one backward pass before the next call."""
-        compute = partial(lens, self._logits) if lens else self._logits
+        compute: Callable[[Tensor], Tensor] = partial(lens, self._logits) if lens else self._logits
         if once and self.replays and getattr(lens, "replayable", lens is None):
             return self.replays.run(lens, compute, x)
         return compute(x)
 
     def _logits(self, x: Tensor) -> Tensor:
-        return self.subject.reading.logits(self.scores(x))
+        reading = self.subject.reading
+        if not reading.probabilities:
+            return self.scores(x)
+        with BeforeSquashing() as seen:
+            scores = self.scores(x)
+        return seen.logits(reading.logits(scores), one_output=reading.threshold is not None)
 
 
 class Engines:

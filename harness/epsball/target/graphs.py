@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -19,8 +20,7 @@ PATIENCE = 8
 
 def capture_cuda(compute: Compute, sample: Tensor) -> Compute:
     graphed = torch.cuda.make_graphed_callables(compute, (sample,), num_warmup_iters=1)
-    assert callable(graphed)
-    return graphed
+    return cast("Compute", graphed)
 
 
 class Replays:

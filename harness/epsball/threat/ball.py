@@ -50,7 +50,7 @@ class Threat:
 
     def nearly_allows(self, x: Tensor, candidates: Tensor) -> Tensor:
         """Whether each candidate is allowed, or outside by float32 rounding alone."""
-        steps = FLOAT32_STEP * x.shape[1:].numel() ** (1 / self.norm.order)
+        steps: float = FLOAT32_STEP * x.shape[1:].numel() ** (1 / self.norm.order)
         slack = EPS_ROUNDING * self.eps + steps
         in_ball = self.distance(x, candidates) <= self.eps + slack
         return in_ball & (_outside_box(candidates) <= EPS_ROUNDING * self.eps + FLOAT32_STEP)

@@ -12,8 +12,7 @@ def margin_to(logits: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
 
 def ratio_loss(search: Search, targets: Tensor | None = None) -> Loss:
     """The difference of logits ratio (DLR), which no scaling or shift of the logits changes."""
-    goal, needed = search.goal, 3 if targets is None else 4
-    enough = search.model.classes >= needed
+    goal, enough = search.goal, search.model.classes >= 4
     if not enough:
         search.flag("few-classes", "there are too few classes for DLR, so a margin loss stood in")
 
@@ -24,7 +23,7 @@ def ratio_loss(search: Search, targets: Tensor | None = None) -> Loss:
             gain = margin_to(logits, goal.labels[rows], targets[rows])
         if not enough:
             return gain
-        top = logits.topk(needed, dim=1).values
+        top = logits.topk(3 if targets is None else 4, dim=1).values
         return gain / (top[:, 0] - top[:, 2:].mean(1) + 1e-12)
 
     return loss

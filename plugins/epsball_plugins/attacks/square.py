@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from epsball import Attack, Count, Search, Share, assign, per_row
+from epsball import Attack, Count, Search, Share, Watch, assign, per_row
 from epsball_plugins.attacks.starts import along, as_images, signs
 
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
@@ -34,12 +34,12 @@ class Square(Attack):
     rescale: bool = True
 
     def run(self, search: Search) -> None:
-        self.search_from(search, None)
+        self.run_watched(search, search.watch())
 
-    def search_from(self, search: Search, start: Tensor | None) -> None:
-        """Searches from `start`, or from the paper's own random start."""
-        moves = (_LinfMoves if search.threat.norm == "Linf" else _L2Moves)(search, start)
-        watch, shape, pixels = search.watch(), search.x.shape[1:], moves.best.shape[2:].numel()
+    @torch.no_grad()
+    def run_watched(self, search: Search, watch: Watch) -> None:
+        moves = (_LinfMoves if search.threat.norm == "Linf" else _L2Moves)(search)
+        shape, pixels = search.x.shape[1:], moves.best.shape[2:].numel()
         # The batch shares its windows, so that a query touches one slice of it.
         draws = search.x.new_empty(self.queries, 5).uniform_(generator=search.generator).tolist()
         lowest = search.x.new_full((len(search),), torch.inf)
@@ -71,11 +71,9 @@ class Square(Attack):
 class _Moves(ABC):
     """The best point so far and the trial made from it, as images."""
 
-    def __init__(self, search: Search, start: Tensor | None) -> None:
+    def __init__(self, search: Search) -> None:
         self.search, self.x = search, as_images(search.x)
-        if start is None:
-            start = along(search, self.first_direction().reshape(search.x.shape))
-        self.best = as_images(start).clone()
+        self.best = as_images(along(search, self.first_direction().reshape(search.x.shape)))
 
     @abstractmethod
     def first_direction(self) -> Tensor: ...
@@ -104,8 +102,8 @@ class _Moves(ABC):
 class _LinfMoves(_Moves):
     """Changes the best point in place, and undoes the window where that did not help."""
 
-    def __init__(self, search: Search, start: Tensor | None) -> None:
-        super().__init__(search, start)
+    def __init__(self, search: Search) -> None:
+        super().__init__(search)
         assert search.region.corners is not None
         self.low, self.high = map(as_images, search.region.corners)
 
@@ -173,7 +171,7 @@ class _L2Moves(_Moves):
 def _bump(tall: int, wide: int, device: torch.device) -> Tensor:
     """A unit-norm pattern: a peak in the upper half of the window, and a trough in the lower."""
     upper, lower = _peak(tall // 2, wide, device), _peak(tall - tall // 2, wide, device)
-    return normalize(torch.cat([upper, -lower]), dim=(0, 1))
+    return _unit(torch.cat([upper, -lower]))
 
 
 def _peak(tall: int, wide: int, device: torch.device) -> Tensor:
@@ -181,4 +179,8 @@ def _peak(tall: int, wide: int, device: torch.device) -> Tensor:
     down, across = ((torch.arange(n, device=device) - n // 2).abs() for n in (tall, wide))
     weights = 1 / torch.arange(1, max(tall, wide) // 2 + 2, device=device) ** 2
     covering = weights.flip(0).cumsum(0).flip(0)
-    return normalize(covering[torch.maximum(down[:, None], across)], dim=(0, 1))
+    return _unit(covering[torch.maximum(down[:, None], across)])
+
+
+def _unit(pattern: Tensor) -> Tensor:
+    return pattern / pattern.square().sum().sqrt()

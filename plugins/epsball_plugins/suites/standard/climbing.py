@@ -1,0 +1,191 @@
+"""The gradient search: triage of every example and target, then rounds on the promising pairs."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from epsball import Lens, Loss, Pull, Search, Shard, Target, ascend
+from epsball_plugins.attacks.losses import margin_to
+from epsball_plugins.attacks.starts import along, as_images, signs
+from epsball_plugins.suites.standard.pairs import Pairs, Recorder
+from epsball_plugins.suites.standard.schedule import (
+    FEWEST_PAIRS,
+    PHASES,
+    POLISH,
+    REFINE,
+    Kind,
+    Payoffs,
+)
+from epsball_plugins.suites.standard.softening import Softener
+from epsball_plugins.suites.standard.steps import rule_for
+
+OPENING = Kind("best", 0.5, 2)
+OPENING_STEPS = 4
+SURVEY_SOFTNESS = 0.25
+MOST_TARGETS = 16
+"""Classes that triage tries for an example. The others enter when a run happens to near them."""
+LOGIT_SPREAD = 3.0
+"""The untargeted loss rescales each example's logits to this standard deviation."""
+BLOCKS_A_SIDE = 7
+DRAWS = 3
+"""Draws of a random model in each gradient."""
+SETTLING_STEPS = 30
+
+
+class Climber:
+    """Searches through `repair`, a lens that mends the model's gradient, if there is one."""
+
+    def __init__(self, search: Search, repair: Lens | None = None) -> None:
+        self.search, self._softener = search, Softener(search.x.device)
+        model = search.model
+        exact, rough = (model, model) if repair else (model.tuned(), model.tuned(approximate=True))
+        soft = partial(_both, self._softener, repair) if repair else self._softener
+        self._sharp, self._soft = exact.through(repair), rough.through(soft)
+        self._draws = DRAWS if model.random else 1
+        # Probabilities may have underflowed; the search's own view of the model has not.
+        saturated = search.logits.amin(1) < math.log(1e-30)
+        logits = search.logits.clone()
+        if model.probabilities and saturated.any():
+            logits[saturated] = self._sharp(search.x[saturated]).to(logits.dtype)
+        self.pairs = Pairs(search, logits)
+        self._scale = LOGIT_SPREAD / logits.std(1).nan_to_num(1).clamp_min(1e-30)
+
+    def open_up(self, steps: int = OPENING_STEPS) -> None:
+        """A few untargeted steps on every open example."""
+        examples = self._open()
+        if len(examples):
+            part = self.search[examples]
+            recorder = Recorder(part)
+            self._climb(part, self._untargeted(examples), part.x, OPENING, steps, recorder)
+            self.pairs.learn(examples[recorder.rows], recorder.point, recorder.logits)
+
+    def rehearse(self) -> float:
+        """How far a few steps lower the margins, as a mean share. Nothing is submitted."""
+        search, loss = self.search, self._untargeted(slice(None))
+        rule = rule_for(search)(OPENING_STEPS, OPENING.size, SURVEY_SOFTNESS, self._softener)
+        objective = self._soft.objective(loss, self._draws)
+        last, _ = ascend(objective, search.region, search.x, rule, OPENING_STEPS)
+        before, after = map(search.goal.margin, (self.pairs.clean_logits, self._sharp(last)))
+        return float((before - after).nan_to_num(0, 0, 0).sum() / before.abs().sum())
+
+    def survey(self) -> None:
+        """One full step towards each wrong class. An example's gradients share a forward pass."""
+        count = min(MOST_TARGETS, self.search.model.classes - 1)
+        # As many examples at a time as keeps their trial points the size of the shard.
+        group = max(64 // count, len(self.search) // count, 1)
+        for examples in self._open().split(group):
+            if len(examples):
+                self._survey(examples, count)
+
+    def run(self, kind: Kind, steps: int, count: int) -> tuple[int, float]:
+        """Attacks the `count` most promising pairs. Returns how many, and the share that paid."""
+        examples, targets = self.pairs.most_promising(count)
+        if not len(examples):
+            return 0, 0
+        part = self.search[examples]
+        start = self.pairs.point(examples, targets) if kind.start == "best" else _draw(part, kind)
+        recorder = Recorder(part, targets)
+
+        def loss(logits: Tensor, rows: Tensor) -> Tensor:
+            return margin_to(logits, part.y[rows], targets[rows])
+
+        self._climb(part, loss, start, kind, steps, recorder)
+        return len(examples), self.pairs.learn_from(examples, targets, recorder)
+
+    def settle(self, steps: int) -> None:
+        """For a random model: lowers each open example's chance further, from its candidate."""
+        examples = self._open()
+        if len(examples):
+            part = self.search[examples]
+            kind = POLISH._replace(size=REFINE.size)
+            self._climb(part, self._untargeted(examples), part.best, kind, steps, Recorder(part))
+
+    def _open(self) -> Tensor:
+        return self.search.open.nonzero()[:, 0]
+
+    def _untargeted(self, examples: Tensor | slice) -> Loss:
+        goal, scale = self.search.goal[examples], self._scale[examples, None]
+        return lambda logits, rows: goal[rows].loss(logits * scale[rows])
+
+    def _model(self, softness: float) -> Target:
+        return self._soft if softness else self._sharp
+
+    def _climb(
+        self, part: Search, loss: Loss, start: Tensor, kind: Kind, steps: int, recorder: Recorder
+    ) -> None:
+        rule = rule_for(part)(steps, kind.size, kind.softness, self._softener)
+        part.ascend(
+            loss,
+            start,
+            rule,
+            steps,
+            draws=self._draws,
+            watch=recorder,
+            model=self._model(kind.softness),
+        )
+
+    def _survey(self, examples: Tensor, count: int) -> None:
+        part, threat = self.search[examples], self.search.threat
+        targets = self.pairs.lowest[examples].topk(count, largest=False).indices
+        point = self.pairs.point(examples, targets[:, 0])
+
+        def use(logits: Tensor, pull: Pull, rows: slice) -> tuple[Tensor]:
+            losses = [margin_to(logits, part.y[rows], target) for target in targets[rows].T]
+            return (torch.stack([pull(loss, again=loss is not losses[-1]) for loss in losses], 1),)
+
+        self._softener.softness.fill_(SURVEY_SOFTNESS)
+        (gradients,) = self._soft.differentiate(point, use)
+        for _ in range(self._draws - 1):
+            gradients += self._soft.differentiate(point, use)[0]
+        # Far enough to reach the best point of the linearised model, wherever the last one was.
+        trials = threat.norm.steepest(gradients.flatten(0, 1)).view_as(gradients)
+        trials = trials.mul_(threat.eps).add_(part.x[:, None]).clamp_(0, 1)
+        if part.region.corners:
+            trials.clamp_(*(corner[:, None] for corner in part.region.corners))
+        trials, rows = trials.flatten(0, 1), examples.repeat_interleave(count)
+        with torch.no_grad():
+            logits = torch.stack([self._sharp(trials) for _ in range(self._draws)]).mean(0)
+        self.pairs.learn(rows, trials, logits)
+        hits = self.search.goal[rows].met(logits).nonzero()[:, 0]
+        if len(hits):
+            watch = self.search[rows[hits]].watch()
+            watch.see(trials[hits], logits[hits])
+            watch.flush()
+
+
+def _both(outer: Lens, inner: Lens, model: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    return outer(partial(inner, model), x)
+
+
+def _draw(search: Search, kind: Kind) -> Tensor:
+    if kind.start == "vertex":
+        return along(search, signs(search, *search.x.shape))
+    images = as_images(search.x)
+    coarse = signs(search, *images.shape[:2], BLOCKS_A_SIDE, BLOCKS_A_SIDE)
+    return along(search, interpolate(coarse, size=images.shape[2:]).view_as(search.x))
+
+
+def climb(shard: Shard, search: Search, repair: Lens | None, effort: float) -> Pairs:
+    """The whole gradient search, stage by stage."""
+    with shard.stage("triage"):
+        climber = Climber(search, repair)
+        climber.open_up()
+        climber.survey()
+    survivors, payoffs = shard.open, Payoffs()
+    # More effort goes half to wider rounds and half to more of them.
+    sweeps = math.ceil(math.sqrt(effort))
+    for _ in range(sweeps):
+        for name, rounds in PHASES.items():
+            with shard.stage(name):
+                for kind, steps, share in rounds:
+                    wanted = max(FEWEST_PAIRS, share * survivors * payoffs.weight(kind))
+                    payoffs.note(kind, *climber.run(kind, steps, round(wanted * effort / sweeps)))
+                payoffs.review()
+    if search.model.random:
+        with shard.stage("settling"):
+            climber.settle(math.ceil(SETTLING_STEPS * effort))
+    return climber.pairs

@@ -1,0 +1,87 @@
+"""Tests whether a model's gradient can be trusted, by comparing it with finite differences."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from epsball import Search, Slope, Target
+from epsball_plugins.attacks.losses import margin_to
+from epsball_plugins.attacks.starts import signs
+
+SAMPLE = 6
+FINE_STEP = 2e-4
+"""In pixel units: too short to cross many kinks, and long enough to beat rounding."""
+COARSE_STEP = 0.1
+"""In units of eps."""
+MOST_ERROR = 0.15
+LEAST_GAIN = 0.2
+USUAL_SPREAD = (1e-2, 2e2)
+"""The range of clean logits, highest minus lowest, outside which cross-entropy stops working."""
+
+
+class Agreement(NamedTuple):
+    zero: bool
+    """Whether the gradient is zero at every point tried."""
+    error: float
+    """Its relative error along random directions, over a very short step."""
+    gain: float
+    """The share of its promised gain that a longer step along it delivers."""
+
+    @property
+    def fault(self) -> tuple[str, str] | None:
+        """The flag that this deserves, if any."""
+        if self.zero:
+            return "zero-gradients", "the input gradient is zero or missing"
+        if self.error > MOST_ERROR or self.gain < LEAST_GAIN:
+            return "wrong-gradients", "the input gradient disagrees with finite differences"
+        return None
+
+
+def spread_over(search: Search, count: int) -> Search:
+    """`count` rows from all parts of the search, repeated if it has fewer."""
+    return search[torch.arange(count, device=search.x.device) * len(search) // count]
+
+
+def check_scale(search: Search) -> None:
+    spread = float((search.logits.amax(1) - search.logits.amin(1)).nanmedian())
+    if not USUAL_SPREAD[0] <= spread <= USUAL_SPREAD[1] and not search.model.probabilities:
+        search.flag("logit-scale", f"the logits span about {spread:.3g}, so the loss was rescaled")
+
+
+def check_gradient(search: Search, model: Target) -> Agreement:
+    sample = spread_over(search, SAMPLE)
+    rival, threat = sample.runners_up(1)[:, 0], sample.threat
+    rows = torch.arange(SAMPLE, device=rival.device)
+    # Off the clean image, where a kink or a rounding level is likelier than elsewhere.
+    point = sample.x.lerp(sample.region.sample(sample.generator), 0.5)
+    point = point.clamp(FINE_STEP, 1 - FINE_STEP)
+
+    def slope_at(where: Tensor) -> Slope:
+        with model.same_draws():
+            return model.slope(where, lambda z, r: margin_to(z, sample.y[r], rival[r]), rows)
+
+    here = slope_at(point)
+    if not here.gradient.any():
+        return Agreement(True, 1, 0)
+    noise = model.rounding * here.logits.abs().amax(1)
+    if model.random:  # Draws that `same_draws` cannot fix are noise in every difference.
+        noise = noise + 4 * (slope_at(point).loss - here.loss).abs().max()
+    miss = size = point.new_zeros(())
+    for _ in range(2):
+        step = FINE_STEP * signs(sample, *point.shape)
+        there = slope_at(point + step)
+        measured, first, last = there.loss - here.loss, _dot(here, step), _dot(there, step)
+        # Across a kink, an honest change lies between what the two ends promise.
+        off = (measured - (first + last) / 2).abs() - (first - last).abs() / 2
+        miss = miss + (off - noise).clamp_min(0).sum()
+        size = size + torch.maximum(measured.abs(), first.abs()).sum()
+    ahead = (point + COARSE_STEP * threat.eps * threat.norm.steepest(here.gradient)).clamp(0, 1)
+    with model.same_draws(), torch.no_grad():
+        delivered = margin_to(model(ahead), sample.y, rival) - here.loss
+    gain = (delivered + noise).sum() / _dot(here, ahead - point).sum()
+    return Agreement(False, float((miss / size).nan_to_num(0)), float(gain.nan_to_num(1)))
+
+
+def _dot(slope: Slope, step: Tensor) -> Tensor:
+    return (slope.gradient * step).flatten(1).sum(1)

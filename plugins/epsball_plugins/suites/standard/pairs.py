@@ -1,0 +1,111 @@
+"""What the search knows about each pair of an example and a wrong class."""
+
+import torch
+from torch import Tensor
+
+from epsball import Search, Watch, assign, lowest_of_each
+from epsball_plugins.attacks.losses import margin_to
+
+RETRY_PENALTY = 0.15
+IDLE_PENALTY = 0.3
+"""Added to the penalty of a pair whose last run brought it no nearer."""
+PROGRESS = 0.1
+"""The share of its margin that a run must remove to have paid."""
+
+
+class Recorder(Watch):
+    """Also keeps each row's best iterate for its own target, or for any class without one."""
+
+    def __init__(self, search: Search, targets: Tensor | None = None) -> None:
+        super().__init__(search)
+        self.targets, self.point, self.logits = targets, search.x.clone(), search.logits.clone()
+        self.lowest = torch.full_like(self.logits[:, 0], torch.inf)
+
+    def see(self, point: Tensor, logits: Tensor) -> Tensor | None:
+        if self.targets is None:
+            margin = self.goal.margin(logits)
+        else:
+            margin = -margin_to(logits, self.goal.labels, self.targets)
+        better = margin < self.lowest
+        assign(self.point, better, point)
+        self.logits = logits.where(better[:, None], self.logits)
+        self.lowest = margin.where(better, self.lowest)
+        going = super().see(point, logits)
+        if going is not None:
+            self.point, self.logits = self.point[going], self.logits[going]
+            self.lowest = self.lowest[going]
+            self.targets = None if self.targets is None else self.targets[going]
+        return going
+
+
+class Pairs:
+    """Each pair's lowest margin and the point that gave it. Tensors are (examples, classes)."""
+
+    def __init__(self, search: Search, clean_logits: Tensor) -> None:
+        self.search, self.clean_logits = search, clean_logits
+        self.clean = self._margins(clean_logits, search.y).nan_to_num(0, 0, 0)
+        self.lowest = self.clean.scatter(1, search.y[:, None], torch.inf)
+        self.penalty = torch.ones_like(self.clean)
+        rows = torch.arange(len(search), device=search.x.device)
+        # One point is often the best for several classes, so pairs hold places in a pool.
+        self._pool, self._filled = search.x, len(search)
+        self._places = rows[:, None].repeat(1, self.clean.shape[1])
+
+    def point(self, examples: Tensor, targets: Tensor) -> Tensor:
+        return self._pool[self._places[examples, targets]]
+
+    def learn(self, examples: Tensor, points: Tensor, logits: Tensor) -> None:
+        """Lets every class of each example profit from a point, whichever it was made for."""
+        margins = self._margins(logits, self.search.y[examples]).to(self.lowest.dtype)
+        lower = margins < self.lowest[examples]
+        rows, classes = lower.scatter_(1, self.search.y[examples, None], False).nonzero().T
+        kept = lowest_of_each(examples[rows] * margins.shape[1] + classes, margins[rows, classes])
+        rows, classes = rows[kept], classes[kept]
+        self.lowest[examples[rows], classes] = margins[rows, classes]
+        used, places = rows.unique(return_inverse=True)
+        self._places[examples[rows], classes] = self._filled + places
+        self._add_to_pool(points[used])
+
+    def learn_from(self, examples: Tensor, targets: Tensor, recorder: Recorder) -> float:
+        """Takes in a finished run. Returns the share of its pairs for which it paid."""
+        before = self.lowest[examples, targets]
+        self.learn(examples[recorder.rows], recorder.point, recorder.logits)
+        nearer = self.lowest[examples, targets] < before - PROGRESS * before.abs()
+        paid = nearer | ~self.search.open[examples]
+        self.penalty[examples, targets] += RETRY_PENALTY + IDLE_PENALTY * ~paid
+        return float(paid.float().mean())
+
+    def gain(self) -> Tensor:
+        """How much each pair's margin has fallen."""
+        return (self.clean - self.lowest).clamp_min(0)
+
+    def gaps(self) -> Tensor:
+        """Margin left over margin gained. It has no units, so one schedule serves every model."""
+        gain = self.gain()
+        # A pair that has had little attention is credited with part of its example's best gain.
+        reach = (gain + gain.amax(1, keepdim=True)) / 2 + 1e-3 * self.clean.abs()
+        gaps = (self.lowest / reach).nan_to_num(0, torch.inf)
+        gaps.scatter_(1, self.search.y[:, None], torch.inf)
+        return gaps.masked_fill_(~self.search.open[:, None], torch.inf)
+
+    def most_promising(self, count: int) -> tuple[Tensor, Tensor]:
+        """The examples and the targets of up to `count` open pairs."""
+        gaps = self.gaps()
+        # A random model's lowest margin can be negative by luck.
+        costs = ((gaps.clamp_min(0) + 0.01) * self.penalty).flatten()
+        costs, places = costs.topk(min(count, len(costs)), largest=False)
+        places = places[costs < torch.inf]
+        return places // gaps.shape[1], places % gaps.shape[1]
+
+    def _add_to_pool(self, points: Tensor) -> None:
+        start, self._filled = self._filled, self._filled + len(points)
+        if self._filled > len(self._pool):
+            # The spare room costs nothing on a CPU until it is written.
+            larger = points.new_empty(3 * self._filled, *points.shape[1:])
+            larger[:start] = self._pool[:start]
+            self._pool = larger
+        self._pool[start : self._filled] = points
+
+    @staticmethod
+    def _margins(logits: Tensor, labels: Tensor) -> Tensor:
+        return logits.gather(1, labels[:, None]) - logits

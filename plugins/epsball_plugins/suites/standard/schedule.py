@@ -1,0 +1,74 @@
+"""The rounds that follow triage. They narrow and lengthen as the open pairs get harder."""
+
+from typing import Literal, NamedTuple
+
+
+class Kind(NamedTuple):
+    """A kind of run. `size` is its first step in units of eps."""
+
+    start: Literal["best", "vertex", "blocks"]
+    softness: float
+    size: float
+
+
+BLURRED = Kind("vertex", 0.8, 2)
+BLOCKS = Kind("blocks", 0.3, 2)
+SHARP = Kind("vertex", 0.08, 2)
+REFINE = Kind("best", 0.1, 1)
+POLISH = Kind("best", 0, 0.25)
+
+
+class Round(NamedTuple):
+    kind: Kind
+    steps: int
+    share: float
+    """Pairs for each example that survived triage, at effort 1."""
+
+
+PHASES = {
+    "short runs": (
+        Round(REFINE, 3, 0.6),
+        Round(BLURRED, 8, 0.35),
+        Round(REFINE, 8, 0.2),
+    ),
+    "medium runs": (
+        Round(BLOCKS, 16, 0.13),
+        Round(BLURRED, 20, 0.1),
+        Round(SHARP, 16, 0.06),
+        Round(REFINE, 16, 0.06),
+    ),
+    "long runs": (
+        Round(BLURRED, 40, 0.04),
+        Round(BLOCKS, 40, 0.04),
+        Round(SHARP, 40, 0.025),
+        Round(BLURRED, 60, 0.02),
+        Round(REFINE, 40, 0.025),
+        Round(POLISH, 20, 0.025),
+    ),
+}
+
+FEWEST_PAIRS = 2
+"""In a round, so that an example in a small shard gets what it would get in a large one."""
+
+
+class Payoffs:
+    """Widens the kinds of run that have paid on this shard, and narrows the others."""
+
+    def __init__(self) -> None:
+        self._weights: dict[Kind, float] = {}
+        self._seen: list[tuple[Kind, int, float]] = []
+
+    def weight(self, kind: Kind) -> float:
+        return self._weights.get(kind, 1)
+
+    def note(self, kind: Kind, pairs: int, paid: float) -> None:
+        self._seen.append((kind, pairs, paid))
+
+    def review(self) -> None:
+        """Compares the kinds within the phase that has just ended."""
+        # Ten pairs' worth of prior keeps a narrow round from swinging its kind.
+        rates = [(kind, (pairs * paid + 2) / (pairs + 10)) for kind, pairs, paid in self._seen]
+        for kind, rate in rates:
+            relative = rate * len(rates) / sum(other for _, other in rates)
+            self._weights[kind] = min(1.5, max(0.6, (self.weight(kind) * relative) ** 0.5))
+        self._seen.clear()

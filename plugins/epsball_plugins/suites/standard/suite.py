@@ -1,0 +1,53 @@
+"""The suite `standard`: diagnose the gradient, search with it, then check it without it."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from epsball import Lens, Positive, Search, Shard, Suite
+from epsball_plugins.suites.standard.climbing import climb
+from epsball_plugins.suites.standard.diagnostics import check_gradient, check_scale
+from epsball_plugins.suites.standard.masking import (
+    choose_repair,
+    random_search_wins,
+    search_without_gradients,
+)
+
+
+@dataclass(frozen=True)
+class Standard(Suite):
+    """The default: stronger than AutoAttack at about a hundredth of its cost.
+
+    `effort` scales the budget that follows triage.
+    """
+
+    version: ClassVar[int] = 1
+    effort: Positive = 1
+
+    def run(self, shard: Shard) -> None:
+        search = shard.search("standard")
+        if not search or not shard.threat.eps:
+            return
+        with shard.stage("diagnostics"):
+            check_scale(search)
+            fault = check_gradient(search, search.model).fault
+            repair = _repair(search, *fault) if fault else None
+        pairs = climb(shard, search, repair, self.effort)
+        if not fault:
+            with shard.stage("control"):
+                if not random_search_wins(pairs, self.effort):
+                    return
+                repair = _repair(search, "random-search-wins", "Square beat the gradient search")
+            if repair and (left := search.remaining()):
+                pairs = climb(shard, left, repair, self.effort)
+        search_without_gradients(shard, pairs, self.effort)
+
+    def expected_passes(self, classes: int) -> float:
+        return 35 + 50 * self.effort
+
+    def advice(self) -> str:
+        return f"try the suite standard:effort={max(1, 4 * self.effort):g}"
+
+
+def _repair(search: Search, code: str, finding: str) -> Lens | None:
+    search.flag(code, f"{finding}, so gradient-free search ran at its full budget")
+    return choose_repair(search)
