@@ -16,7 +16,7 @@ class MNISTRobust(Model):
 
     trained = True
     dataset = "mnist"
-    clean_accuracy = 0.98
+    clean_accuracy = 0.9912
 
     def build(self) -> nn.Module:
         model = SmallCNN(width=24, hidden=160).build()
