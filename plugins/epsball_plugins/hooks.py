@@ -1,69 +1,40 @@
 """Registers the built-ins. Each is named by a string, so that listing them imports none."""
 
+from importlib import import_module
+
 from epsball import hookimpl
 
 
-def _within(package: str, places: dict[str, str]) -> dict[str, str]:
-    return {name: f"epsball_plugins.{package}.{place}" for name, place in places.items()}
+def _listed_in(folder: str) -> dict[str, str]:
+    package = import_module(f"epsball_plugins.{folder}")
+    return {name: f"{package.__name__}.{place}" for name, place in package.PLUGINS.items()}
 
 
 @hookimpl
 def epsball_attacks() -> dict[str, str]:
-    return _within(
-        "attacks",
-        {
-            "fgsm": "pgd:FGSM",
-            "bim": "pgd:BIM",
-            "pgd": "pgd:PGD",
-            "apgd-ce": "apgd:APGDCrossEntropy",
-            "apgd-dlr": "apgd:APGDRatio",
-            "apgd-t": "apgd:APGDTargeted",
-            "fab": "fab:FAB",
-            "fab-t": "fab:FABTargeted",
-            "square": "square:Square",
-        },
-    )
+    return _listed_in("attacks")
 
 
 @hookimpl
-def epsball_suites() -> dict[str, str]:
-    return _within(
-        "suites",
-        {
-            "standard": "standard.suite:Standard",
-            "autoattack": "autoattack:AutoAttack",
-            "autoattack-rand": "autoattack:AutoAttackRandom",
-        },
-    )
+def epsball_certifiers() -> dict[str, str]:
+    return _listed_in("certifiers")
 
 
 @hookimpl
 def epsball_datasets() -> dict[str, str]:
-    return _within("datasets", {"mnist": "mnist:MNIST", "cifar10": "cifar10:CIFAR10"})
-
-
-@hookimpl
-def epsball_models() -> dict[str, str]:
-    return _within(
-        "models",
-        {
-            "mnist-robust": "bundled:MNISTRobust",
-            "mlp": "small:MLP",
-            "small-cnn": "small:SmallCNN",
-            "madry-cnn": "small:MadryCNN",
-            "preact-resnet18": "resnets:PreActResNet18",
-            "wide-resnet": "resnets:WideResNet",
-        },
-    )
+    return _listed_in("datasets")
 
 
 @hookimpl
 def epsball_defenses() -> dict[str, str]:
-    return _within(
-        "defenses",
-        {
-            "standard": "standard:Standard",
-            "pgd-at": "adversarial:PGDTraining",
-            "fast-at": "adversarial:FastTraining",
-        },
-    )
+    return _listed_in("defenses")
+
+
+@hookimpl
+def epsball_models() -> dict[str, str]:
+    return _listed_in("models")
+
+
+@hookimpl
+def epsball_suites() -> dict[str, str]:
+    return _listed_in("suites")

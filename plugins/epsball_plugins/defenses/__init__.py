@@ -1,1 +1,7 @@
 """The built-in defenses."""
+
+PLUGINS = {
+    "standard": "standard:Standard",
+    "pgd-at": "adversarial:PGDTraining",
+    "fast-at": "adversarial:FastTraining",
+}

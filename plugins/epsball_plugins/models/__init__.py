@@ -1,1 +1,10 @@
 """The built-in models."""
+
+PLUGINS = {
+    "mnist-robust": "bundled:MNISTRobust",
+    "mlp": "small:MLP",
+    "small-cnn": "small:SmallCNN",
+    "madry-cnn": "small:MadryCNN",
+    "preact-resnet18": "resnets:PreActResNet18",
+    "wide-resnet": "resnets:WideResNet",
+}

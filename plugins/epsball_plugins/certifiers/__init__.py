@@ -1,0 +1,3 @@
+"""The built-in certifiers."""
+
+PLUGINS: dict[str, str] = {}
