@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from epsball.ascent import ascend as ascend
     from epsball.errors import EpsballError as EpsballError
     from epsball.errors import PluginError as PluginError
+    from epsball.errors import Unsupported as Unsupported
     from epsball.evaluation.evaluate import evaluate as evaluate
     from epsball.evaluation.progress import Progress as Progress
     from epsball.evaluation.referee import Verdict as Verdict
@@ -53,7 +54,7 @@ if TYPE_CHECKING:
 else:
     _PUBLIC = {
         "ascent": "Loss Slope Steepest StepRule ascend",
-        "errors": "EpsballError PluginError",
+        "errors": "EpsballError PluginError Unsupported",
         "evaluation.evaluate": "evaluate",
         "evaluation.progress": "Progress",
         "evaluation.referee": "Verdict",

@@ -12,6 +12,10 @@ class PluginError(EpsballError):
     """A plugin crashed or broke a rule. The run stops, so nothing is counted as robust."""
 
 
+class Unsupported(EpsballError):
+    """A certifier cannot bound this model. The message names the layer that it stopped at."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> EpsballError:
     """The error for a name that is not among `known`, with the nearest one suggested."""
     names = {choice.lower(): choice for choice in sorted(known)}

@@ -1,0 +1,54 @@
+"""How far the model's floating-point arithmetic can take a node from its exact value."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from epsball_plugins.certifiers.graph.affine import Affine
+from epsball_plugins.certifiers.graph.nodes import Node
+from epsball_plugins.certifiers.graph.nonlinear import OWN_ROUNDING, Smooth
+
+AROUND_A_SUM = 16
+"""Roundings apart from a sum's additions: its products, and the making of batch norm's factor."""
+IN_A_CURVE = 32
+"""A library's sigmoid, erf or exp is taken to be good to this many roundings."""
+SOFTPLUS_JUMP = 3e-8
+"""Softplus switches to the identity with a jump of at most this."""
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """The error is at most `of_size * size + of_result * |result| + floor`.
+
+    `size` is the sum of the absolute values of the terms. In any order of addition, a partial sum
+    lies between the sums of the negative and of the positive terms, so it is at most
+    (size + |result|) / 2, and each addition is off by at most one rounding of that (compare Higham,
+    Accuracy and Stability of Numerical Algorithms, chapter 4).
+    """
+
+    of_size: float
+    of_result: float
+    floor: float
+    largest: float
+    """A size from which the model may overflow."""
+
+    @classmethod
+    def of(cls, node: Node) -> Self:
+        limits, operation = torch.finfo(node.dtype), node.operation
+        unit = limits.eps / 2
+        if isinstance(operation, Smooth):
+            share = IN_A_CURVE * unit * max(1, operation.steepest) + OWN_ROUNDING
+            return cls(share, share, share + SOFTPLUS_JUMP, limits.max**0.25)
+        terms = operation.terms if isinstance(operation, Affine) else 2
+        if terms * unit > 0.25:
+            return cls(1, 1, 1, 0)
+        additions = terms * unit / (1 - (terms + AROUND_A_SUM) * unit) / 2
+        flat = AROUND_A_SUM * unit * (1 + 2 * additions) + OWN_ROUNDING
+        # A product that underflows may lose all of itself, and so may a subnormal factor.
+        largest = limits.max**0.5
+        return cls(additions + flat, additions, 2 * terms * limits.tiny * largest, largest)
+
+    def error(self, size: Tensor, result: Tensor) -> Tensor:
+        return self.of_size * size + self.of_result * result + self.floor
