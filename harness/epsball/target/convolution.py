@@ -63,5 +63,6 @@ def _suits(conv: nn.Module) -> bool:
         and conv.weight.is_cpu
         and conv.in_channels <= MOST_CHANNELS
         and 1 < conv.stride[0] == conv.stride[1]
+        and not isinstance(conv.padding, str)
         and (conv.groups, conv.dilation, conv.padding_mode) == (1, (1, 1), "zeros")
     )

@@ -49,6 +49,11 @@ class Target(nn.Module):
         return self._subject.random
 
     @property
+    def batch_size(self) -> int:
+        """The most images in one call of the model. Larger inputs are split."""
+        return self._subject.chunker.size
+
+    @property
     def probabilities(self) -> bool:
         """Whether the model itself returns probabilities, which this turns back into logits."""
         return self._subject.reading.probabilities

@@ -16,8 +16,12 @@ from epsball.target.subject import Subject
 SAMPLE = 4
 REPEATS = 48
 """Calls to wait for a changed output, from a model that draws random numbers."""
-ACTIVATION_BYTES = {"cpu": 48 * 2**20, "cuda": 4 * 2**30}
-"""The default batch holds this much: about what a CPU caches, and what any GPU can spare."""
+ACTIVATION_BYTES = {"cpu": (8 * 2**20, 96 * 2**20), "cuda": (4 * 2**30, 4 * 2**30)}
+"""What the default batch holds: as a rule, and at most, to reach `FULL_BATCH` images.
+
+The first is about what a CPU caches, and what any GPU can spare.
+"""
+FULL_BATCH = 32
 BATCH_LIMITS = {"cpu": (2, 500), "cuda": (2, 1000)}
 
 
@@ -59,7 +63,8 @@ def examine(
         chunker.size = 1
     elif batch_size is None and "out-of-memory" not in findings.notes:
         low, high = BATCH_LIMITS[x.device.type]
-        chunker.size = max(low, min(high, ACTIVATION_BYTES[x.device.type] // held))
+        usual, most = (size // held for size in ACTIVATION_BYTES[x.device.type])
+        chunker.size = max(low, min(FULL_BATCH, most), min(high, usual))
     return subject
 
 

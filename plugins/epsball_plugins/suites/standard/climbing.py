@@ -14,6 +14,10 @@ from epsball_plugins.attacks.starts import along, as_images, signs
 from epsball_plugins.suites.standard.pairs import Pairs, Recorder
 from epsball_plugins.suites.standard.schedule import (
     FEWEST_PAIRS,
+    HAIRLINE,
+    HAIRLINE_GAP,
+    HAIRLINE_SHARE,
+    HAIRLINE_STEPS,
     PHASES,
     POLISH,
     REFINE,
@@ -31,9 +35,11 @@ MOST_TARGETS = 16
 LOGIT_SPREAD = 3.0
 """The untargeted loss rescales each example's logits to this standard deviation."""
 BLOCKS_A_SIDE = 7
-DRAWS = 3
+DRAWS = 5
 """Draws of a random model in each gradient."""
-SETTLING_STEPS = 30
+SETTLING_STEPS = 45
+GROUP_VALUES = 2**19
+"""Rows are attacked in groups of about this many values, so that their state stays in a cache."""
 
 
 class Climber:
@@ -56,8 +62,7 @@ class Climber:
 
     def open_up(self, steps: int = OPENING_STEPS) -> None:
         """A few untargeted steps on every open example."""
-        examples = self._open()
-        if len(examples):
+        for examples in self._open_groups():
             part = self.search[examples]
             recorder = Recorder(part)
             self._climb(part, self._untargeted(examples), part.x, OPENING, steps, recorder)
@@ -75,17 +80,17 @@ class Climber:
     def survey(self) -> None:
         """One full step towards each wrong class. An example's gradients share a forward pass."""
         count = min(MOST_TARGETS, self.search.model.classes - 1)
-        # As many examples at a time as keeps their trial points the size of the shard.
-        group = max(64 // count, len(self.search) // count, 1)
-        for examples in self._open().split(group):
-            if len(examples):
-                self._survey(examples, count)
+        for examples in self._open_groups(-(-count // 2)):
+            self._survey(examples, count)
 
-    def run(self, kind: Kind, steps: int, count: int) -> tuple[int, float]:
-        """Attacks the `count` most promising pairs. Returns how many, and the share that paid."""
+    def run(self, kind: Kind, steps: int, count: int) -> tuple[int, int]:
+        """Attacks the `count` most promising pairs. Returns how many, and how many paid."""
         examples, targets = self.pairs.most_promising(count)
-        if not len(examples):
-            return 0, 0
+        groups = zip(self._grouped(examples), self._grouped(targets), strict=True)
+        paid = sum(self._run(kind, steps, *group) for group in groups)
+        return len(examples), paid
+
+    def _run(self, kind: Kind, steps: int, examples: Tensor, targets: Tensor) -> int:
         part = self.search[examples]
         start = self.pairs.point(examples, targets) if kind.start == "best" else _draw(part, kind)
         recorder = Recorder(part, targets)
@@ -94,18 +99,23 @@ class Climber:
             return margin_to(logits, part.y[rows], targets[rows])
 
         self._climb(part, loss, start, kind, steps, recorder)
-        return len(examples), self.pairs.learn_from(examples, targets, recorder)
+        return self.pairs.learn_from(examples, targets, recorder)
 
     def settle(self, steps: int) -> None:
         """For a random model: lowers each open example's chance further, from its candidate."""
-        examples = self._open()
-        if len(examples):
+        for examples in self._open_groups():
             part = self.search[examples]
             kind = POLISH._replace(size=REFINE.size)
             self._climb(part, self._untargeted(examples), part.best, kind, steps, Recorder(part))
 
-    def _open(self) -> Tensor:
-        return self.search.open.nonzero()[:, 0]
+    def _open_groups(self, weight: int = 1) -> tuple[Tensor, ...]:
+        return self._grouped(self.search.open.nonzero()[:, 0], weight)
+
+    def _grouped(self, rows: Tensor, weight: int = 1) -> tuple[Tensor, ...]:
+        """Even groups of `rows`, each of which stands for `weight` images."""
+        cached = GROUP_VALUES // self.search.x.shape[1:].numel()
+        size = max(1, max(cached, 2 * self.search.model.batch_size) // weight)
+        return rows.tensor_split(-(-len(rows) // size)) if len(rows) else ()
 
     def _untargeted(self, examples: Tensor | slice) -> Loss:
         goal, scale = self.search.goal[examples], self._scale[examples, None]
@@ -188,4 +198,8 @@ def climb(shard: Shard, search: Search, repair: Lens | None, effort: float) -> P
     if search.model.random:
         with shard.stage("settling"):
             climber.settle(math.ceil(SETTLING_STEPS * effort))
+    elif near := int((climber.pairs.gaps() < HAIRLINE_GAP).sum()):
+        with shard.stage("long runs"):
+            count = min(near, max(FEWEST_PAIRS, round(HAIRLINE_SHARE * survivors)))
+            climber.run(HAIRLINE, math.ceil(HAIRLINE_STEPS * effort), count)
     return climber.pairs

@@ -10,11 +10,11 @@ from epsball_plugins.attacks.losses import margin_to
 from epsball_plugins.attacks.starts import signs
 
 SAMPLE = 6
-FINE_STEP = 2e-4
-"""In pixel units: too short to cross many kinks, and long enough to beat rounding."""
-COARSE_STEP = 0.1
-"""In units of eps."""
-MOST_ERROR = 0.15
+FINE_STEP, FINE_LENGTH = 1e-3, 0.05
+"""Its most in a pixel, and in L2: too short to cross many kinks, and enough to beat rounding."""
+COARSE_STEP, COARSE_LENGTH = 0.1, 0.4
+"""Its most in units of eps, and in L2. Beyond that a deep network's honest gradient fades."""
+MOST_ERROR = 0.08
 LEAST_GAIN = 0.2
 USUAL_SPREAD = (1e-2, 2e2)
 """The range of clean logits, highest minus lowest, outside which cross-entropy stops working."""
@@ -55,7 +55,8 @@ def check_gradient(search: Search, model: Target) -> Agreement:
     rows = torch.arange(SAMPLE, device=rival.device)
     # Off the clean image, where a kink or a rounding level is likelier than elsewhere.
     point = sample.x.lerp(sample.region.sample(sample.generator), 0.5)
-    point = point.clamp(FINE_STEP, 1 - FINE_STEP)
+    fine = min(FINE_STEP, FINE_LENGTH / point[0].numel() ** 0.5)
+    point = point.clamp(fine, 1 - fine)
 
     def slope_at(where: Tensor) -> Slope:
         with model.same_draws():
@@ -69,14 +70,15 @@ def check_gradient(search: Search, model: Target) -> Agreement:
         noise = noise + 4 * (slope_at(point).loss - here.loss).abs().max()
     miss = size = point.new_zeros(())
     for _ in range(2):
-        step = FINE_STEP * signs(sample, *point.shape)
+        step = fine * signs(sample, *point.shape)
         there = slope_at(point + step)
         measured, first, last = there.loss - here.loss, _dot(here, step), _dot(there, step)
         # Across a kink, an honest change lies between what the two ends promise.
         off = (measured - (first + last) / 2).abs() - (first - last).abs() / 2
         miss = miss + (off - noise).clamp_min(0).sum()
         size = size + torch.maximum(measured.abs(), first.abs()).sum()
-    ahead = (point + COARSE_STEP * threat.eps * threat.norm.steepest(here.gradient)).clamp(0, 1)
+    coarse = COARSE_STEP * threat.eps * threat.norm.steepest(here.gradient)
+    ahead = (point + coarse.renorm(2, 0, COARSE_LENGTH)).clamp(0, 1)
     with model.same_draws(), torch.no_grad():
         delivered = margin_to(model(ahead), sample.y, rival) - here.loss
     gain = (delivered + noise).sum() / _dot(here, ahead - point).sum()

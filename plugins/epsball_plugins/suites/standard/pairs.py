@@ -66,14 +66,14 @@ class Pairs:
         self._places[examples[rows], classes] = self._filled + places
         self._add_to_pool(points[used])
 
-    def learn_from(self, examples: Tensor, targets: Tensor, recorder: Recorder) -> float:
-        """Takes in a finished run. Returns the share of its pairs for which it paid."""
+    def learn_from(self, examples: Tensor, targets: Tensor, recorder: Recorder) -> int:
+        """Takes in a finished run. Returns for how many of its pairs it paid."""
         before = self.lowest[examples, targets]
         self.learn(examples[recorder.rows], recorder.point, recorder.logits)
         nearer = self.lowest[examples, targets] < before - PROGRESS * before.abs()
         paid = nearer | ~self.search.open[examples]
         self.penalty[examples, targets] += RETRY_PENALTY + IDLE_PENALTY * ~paid
-        return float(paid.float().mean())
+        return int(paid.sum())
 
     def gain(self) -> Tensor:
         """How much each pair's margin has fallen."""

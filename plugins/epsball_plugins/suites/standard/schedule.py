@@ -47,6 +47,10 @@ PHASES = {
     ),
 }
 
+HAIRLINE = Kind("best", 0.002, 0.05)
+HAIRLINE_GAP, HAIRLINE_STEPS, HAIRLINE_SHARE = 5e-4, 20, 0.02
+"""A last run, for any pair so near a break that every other run steps over it."""
+
 FEWEST_PAIRS = 2
 """In a round, so that an example in a small shard gets what it would get in a large one."""
 
@@ -56,18 +60,18 @@ class Payoffs:
 
     def __init__(self) -> None:
         self._weights: dict[Kind, float] = {}
-        self._seen: list[tuple[Kind, int, float]] = []
+        self._seen: list[tuple[Kind, int, int]] = []
 
     def weight(self, kind: Kind) -> float:
         return self._weights.get(kind, 1)
 
-    def note(self, kind: Kind, pairs: int, paid: float) -> None:
+    def note(self, kind: Kind, pairs: int, paid: int) -> None:
         self._seen.append((kind, pairs, paid))
 
     def review(self) -> None:
         """Compares the kinds within the phase that has just ended."""
         # Ten pairs' worth of prior keeps a narrow round from swinging its kind.
-        rates = [(kind, (pairs * paid + 2) / (pairs + 10)) for kind, pairs, paid in self._seen]
+        rates = [(kind, (paid + 2) / (pairs + 10)) for kind, pairs, paid in self._seen]
         for kind, rate in rates:
             relative = rate * len(rates) / sum(other for _, other in rates)
             self._weights[kind] = min(1.5, max(0.6, (self.weight(kind) * relative) ** 0.5))

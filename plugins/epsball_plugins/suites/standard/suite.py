@@ -12,6 +12,9 @@ from epsball_plugins.suites.standard.masking import (
     search_without_gradients,
 )
 
+SUSPECT_EFFORT = 4
+"""A repaired gradient is a worse guide, and more of it costs little beside a full Square run."""
+
 
 @dataclass(frozen=True)
 class Standard(Suite):
@@ -31,14 +34,14 @@ class Standard(Suite):
             check_scale(search)
             fault = check_gradient(search, search.model).fault
             repair = _repair(search, *fault) if fault else None
-        pairs = climb(shard, search, repair, self.effort)
+        pairs = climb(shard, search, repair, self.effort * (SUSPECT_EFFORT if fault else 1))
         if not fault:
             with shard.stage("control"):
                 if not random_search_wins(pairs, self.effort):
                     return
                 repair = _repair(search, "random-search-wins", "Square beat the gradient search")
             if repair and (left := search.remaining()):
-                pairs = climb(shard, left, repair, self.effort)
+                pairs = climb(shard, left, repair, self.effort * SUSPECT_EFFORT)
         search_without_gradients(shard, pairs, self.effort)
 
     def expected_passes(self, classes: int) -> float:
