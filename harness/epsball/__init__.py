@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from epsball.errors import EpsballError as EpsballError
     from epsball.errors import PluginError as PluginError
     from epsball.errors import Unsupported as Unsupported
+    from epsball.evaluation.certify import certify as certify
     from epsball.evaluation.evaluate import evaluate as evaluate
     from epsball.evaluation.progress import Progress as Progress
     from epsball.evaluation.referee import Verdict as Verdict
@@ -22,15 +23,19 @@ if TYPE_CHECKING:
     from epsball.evaluation.search import Search as Search
     from epsball.evaluation.search import Watch as Watch
     from epsball.evaluation.shard import Shard as Shard
+    from epsball.evaluation.task import Task as Task
+    from epsball.evaluation.task import WhiteBox as WhiteBox
     from epsball.evaluation.verify import Verification as Verification
     from epsball.evaluation.verify import verify as verify
     from epsball.goals import Goal as Goal
     from epsball.goals import Untargeted as Untargeted
     from epsball.hookspecs import hookimpl as hookimpl
     from epsball.methods import Attack as Attack
+    from epsball.methods import Certifier as Certifier
     from epsball.methods import Dataset as Dataset
     from epsball.methods import Model as Model
     from epsball.methods import Suite as Suite
+    from epsball.methods import VotingCertifier as VotingCertifier
     from epsball.options import Count as Count
     from epsball.options import NonNegative as NonNegative
     from epsball.options import Positive as Positive
@@ -55,16 +60,18 @@ else:
     _PUBLIC = {
         "ascent": "Loss Slope Steepest StepRule ascend",
         "errors": "EpsballError PluginError Unsupported",
+        "evaluation.certify": "certify",
         "evaluation.evaluate": "evaluate",
         "evaluation.progress": "Progress",
         "evaluation.referee": "Verdict",
         "evaluation.result": "Result",
         "evaluation.search": "Search Watch",
         "evaluation.shard": "Shard",
+        "evaluation.task": "Task WhiteBox",
         "evaluation.verify": "Verification verify",
         "goals": "Goal Untargeted",
         "hookspecs": "hookimpl",
-        "methods": "Attack Dataset Model Suite",
+        "methods": "Attack Certifier Dataset Model Suite VotingCertifier",
         "options": "Count NonNegative Positive Share",
         "rows": "assign lowest_of_each per_row",
         "target.counted": "Pull Target",

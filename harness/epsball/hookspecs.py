@@ -48,7 +48,7 @@ def epsball_detectors() -> Offer:
 
 @hookspec
 def epsball_certifiers() -> Offer:
-    """Certifiers, which bound robust accuracy from below."""
+    """`Certifier` classes."""
 
 
 @hookspec

@@ -16,6 +16,7 @@ from epsball.threat.ball import Threat
 if TYPE_CHECKING:
     from epsball.evaluation.search import Search
     from epsball.evaluation.shard import Shard
+    from epsball.evaluation.task import Task, WhiteBox
     from epsball.training.batch import Batch
 
 Access = Literal["gradients", "scores", "labels"]
@@ -65,6 +66,51 @@ class Suite(Options, ABC):
     def advice(self) -> str | None:
         """What to try when the end of the budget was still finding breaks."""
         return None
+
+
+@dataclass(frozen=True)
+class Certifier(Options, ABC):
+    """Proves that examples have no break. The harness holds its claims against the attacks'."""
+
+    norms: ClassVar[Sequence[str]] = ("Linf", "L2")
+    costly: ClassVar[bool] = False
+    """A costly one gets only what is still open. The others get broken examples too."""
+    radii: ClassVar[bool] = False
+    """Whether it can return radii, and so run with no eps."""
+
+    def prepare(self, model: WhiteBox, x: Tensor, threat: Threat) -> object:
+        """Studies the model once a run, with a few images. It may raise `Unsupported`."""
+        return None
+
+    @abstractmethod
+    def run(self, task: Task) -> Tensor:
+        """For each example, a bool for the threat, or a radius that no break is nearer than."""
+
+    def recheck(self, task: Task) -> Tensor:
+        """What `verify` holds stored claims against. A statistical one gives a generous bound."""
+        return self.run(task)
+
+    def failure_probability(self) -> float:
+        """The chance that it gives one example a false certificate."""
+        return 0.0
+
+
+@dataclass(frozen=True)
+class VotingCertifier(Certifier):
+    """Certifies the model's vote over random draws of its input, which is another classifier.
+
+    Every figure of a run with one is for that classifier.
+    """
+
+    costly = True
+
+    @abstractmethod
+    def draw(self, x: Tensor) -> Tensor:
+        """One draw of each input, from the global generator. Attacks differentiate through it."""
+
+    @abstractmethod
+    def predict(self, model: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """The class that wins each input's vote, or -1 to abstain."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from epsball.cli import leaderboard, plugins
+from epsball.cli.certify import certify
 from epsball.cli.evaluate import evaluate
 from epsball.cli.train import train
 from epsball.cli.verify import verify
@@ -24,6 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command()(evaluate)
+app.command()(certify)
 app.command()(verify)
 app.command()(train)
 app.add_typer(leaderboard.app, name="leaderboard")

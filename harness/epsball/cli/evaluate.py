@@ -1,8 +1,9 @@
 """`epsball evaluate`."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -47,6 +48,9 @@ def evaluate(
     attack: Annotated[
         list[str] | None, Option(help="An attack to run in place of a suite. May be repeated.")
     ] = None,
+    certifier: Annotated[
+        list[str] | None, Option(help="A certifier, for a proven lower bound. May be repeated.")
+    ] = None,
     n: Annotated[int | None, Option("-n", help="Evaluate the first N examples.")] = None,
     seed: Annotated[int, Option(help="Fixes every draw.")] = 0,
     device: Device = None,
@@ -57,41 +61,29 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure a classifier's accuracy, clean and under attack."""
+    options = dict(locals())
+    run_and_report(epsball.evaluate, attacks=options.pop("attack") or None, **options)
+
+
+def run_and_report(
+    run: Callable[..., Any], model: str | None, dataset: str | None, as_json: bool, **options: Any
+) -> None:
+    """Calls `epsball.evaluate` or `epsball.certify`. The other options are its keywords."""
     from epsball.reporting.progress import progress_bar
     from epsball.reporting.result import show, summary
 
-    means, stds = _numbers("--mean", mean), _numbers("--std", std)
+    options |= {name: _numbers(f"--{name}", options[name]) for name in ("mean", "std")}
     if model is None:
-        if weights is not None:
+        if options["weights"] is not None:
             raise EpsballError("Name the model that --weights belongs to.")
-        model, n = DEMO_MODEL, DEMO_EXAMPLES if n is None else n
+        model, options["n"] = DEMO_MODEL, DEMO_EXAMPLES if options["n"] is None else options["n"]
         print(
-            f"No model was named, so this is the bundled {model} on the first {n:,} MNIST "
-            "test images.",
+            f"No model was named, so this is the bundled {model} on the first {options['n']:,} "
+            "MNIST test images.",
             file=sys.stderr,
         )
     with chatter_to_stderr(), progress_bar() as progress:
-        result = epsball.evaluate(
-            model,
-            dataset,
-            norm=norm,
-            eps=eps,
-            suite=suite,
-            attacks=attack or None,
-            n=n,
-            seed=seed,
-            device=device,
-            batch_size=batch_size,
-            out=out,
-            weights=weights,
-            weights_key=weights_key,
-            mean=means,
-            std=stds,
-            output=output,
-            threshold=threshold,
-            clean_accuracy=clean_accuracy,
-            progress=progress,
-        )
+        result = run(model, dataset, progress=progress, **options)
     if as_json:
         say_json(summary(result))
     else:

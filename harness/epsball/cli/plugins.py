@@ -10,7 +10,7 @@ app = typer.Typer(help="Look at the installed plugins.", no_args_is_help=True)
 
 @app.command("list")
 def list_plugins(as_json: AsJson = False) -> None:
-    """List every model, attack, defense, data set and suite."""
+    """List every model, attack, defense, certifier, data set and suite."""
     from epsball.reporting.catalogue import catalogue, show
 
     with chatter_to_stderr():

@@ -19,6 +19,9 @@ def verify(
     trust_code: Annotated[
         bool, Option("--trust-code", help="Run the model code that someone else's record names.")
     ] = False,
+    certificates: Annotated[
+        bool, Option(help="Check the certificates, which can cost as much as their proof.")
+    ] = True,
     device: Device = None,
     batch_size: BatchSize = None,
     as_json: AsJson = False,
@@ -26,7 +29,13 @@ def verify(
     """Check a stored run's digests, and score all its inputs again."""
     with chatter_to_stderr():
         found = epsball.verify(
-            run, model, weights=weights, trust_code=trust_code, device=device, batch_size=batch_size
+            run,
+            model,
+            weights=weights,
+            trust_code=trust_code,
+            certificates=certificates,
+            device=device,
+            batch_size=batch_size,
         )
     if as_json:
         say_json({"ok": found.ok, **asdict(found)})
@@ -38,6 +47,10 @@ def verify(
             f"Measured again on {found.n:,} examples: {found.clean_accuracy:.2%} clean, "
             f"{found.robust_accuracy:.2%} robust, {found.breaks:,} breaks."
         )
+        if found.certificates is not None:
+            say(f"{found.certificates:,} certificates were shown again.")
+        elif not certificates:
+            say("The certificates were not checked.")
         say(
             "The model is random, so the accuracies were compared statistically, on new draws."
             if found.statistical

@@ -11,14 +11,20 @@ import torch
 
 from epsball import seeds
 from epsball.errors import EpsballError
-from epsball.evaluation.plan import choose_threat, default_shard_size, make_plan
+from epsball.evaluation.plan import (
+    NO_ATTACKS,
+    choose_threat,
+    default_shard_size,
+    make_plan,
+    resolve_certifiers,
+)
 from epsball.evaluation.progress import Progress
 from epsball.evaluation.result import Result
 from epsball.evaluation.run import Run
 from epsball.loading.examples import load_examples
 from epsball.loading.models import load_model, model_digest
 from epsball.loading.trust import remember
-from epsball.methods import Attack, AttackFunction, Suite
+from epsball.methods import Attack, AttackFunction, Certifier, Suite
 from epsball.records.folder import RunFolder
 from epsball.records.run import DataRecord, ModelRecord
 from epsball.registry import Registry
@@ -36,6 +42,7 @@ def evaluate(
     eps: float | str | None = None,
     suite: str | Suite | None = None,
     attacks: Sequence[AttackSpec] | AttackSpec | None = None,
+    certifier: Sequence[str | Certifier] | str | Certifier | None = None,
     n: int | None = None,
     seed: int = 0,
     device: str | torch.device | None = None,
@@ -62,6 +69,7 @@ def evaluate(
         eps: The budget in pixel units, such as `0.3` or `"8/255"`.
         suite: The schedule of attacks; `standard` by default.
         attacks: Attacks to run in turn, in place of a suite.
+        certifier: One or several, which add a proven lower bound.
         n: Evaluate the first `n` examples; all by default.
         seed: Fixes every draw, the model's included.
         device: A GPU by default, where there is one.
@@ -90,10 +98,12 @@ def evaluate(
             names = ", ".join(claim.name for claim in registry.claims("datasets"))
             raise EpsballError(f"Name the data to evaluate on (--dataset): {names}.")
         examples = load_examples(data, n, registry)
-        if clean_accuracy is None and examples.name and examples.name == loaded.dataset:
+        certifiers = resolve_certifiers(certifier, registry)
+        threat = choose_threat(norm, eps, examples.dataset, certifiers, suite is not NO_ATTACKS)
+        plan = make_plan(suite, attacks, certifiers, threat, registry, eps is not None)
+        declared = examples.name and examples.name == loaded.dataset and not plan.voter
+        if clean_accuracy is None and declared:
             clean_accuracy = loaded.clean_accuracy
-        threat = choose_threat(norm, eps, examples.dataset)
-        plan = make_plan(suite, attacks, threat, registry)
         shape = examples.take(0, 1)[0].shape[1:]
         shard_size = int(shard_size or default_shard_size(shape.numel()))
         digest, highest_label = examples.survey(shard_size)

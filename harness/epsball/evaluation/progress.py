@@ -19,8 +19,13 @@ class Progress(NamedTuple):
 
 class Tracker:
     def __init__(
-        self, report: Callable[[Progress], None] | None, n: int, expected_passes: float | None
+        self,
+        report: Callable[[Progress], None] | None,
+        n: int,
+        expected_passes: float | None,
+        attacked: bool = True,
     ) -> None:
+        self._attacked = attacked
         self._report, self._n, self._expected = report, n, expected_passes
         self._finished, self._robust = 0, 0.0
         self._referee: Referee | None = None
@@ -37,6 +42,11 @@ class Tracker:
         self._passes += passes
         if time.monotonic() > self._reported + SECONDS_BETWEEN_REPORTS:
             self._send()
+
+    def advance(self, share: float) -> None:
+        """For work that is not measured in passes."""
+        self._share = max(self._share, 0.99 * share)
+        self.count(0)
 
     def end(self, examples: int, robust: float) -> None:
         self._finished += examples
@@ -55,4 +65,6 @@ class Tracker:
         self._passes = 0
         done = (self._finished + self._share * size) / self._n
         accuracy = (self._robust + still_open) / (self._finished + size)
+        if not self._attacked:
+            accuracy = self._robust / max(1, self._finished)
         self._report(Progress(done, accuracy, self._stage))

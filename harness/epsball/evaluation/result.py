@@ -1,5 +1,6 @@
-"""What `evaluate` returns."""
+"""What `evaluate` and `certify` return."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from epsball.errors import EpsballError
+from epsball.evaluation.radii import plot_radii
 from epsball.evaluation.referee import Verdict
 from epsball.intervals import interval
 from epsball.records.run import VERDICT_LETTERS, Cost, RunRecord, Stage
@@ -39,6 +42,11 @@ class Result:
         return self.record.robust_accuracy
 
     @property
+    def certified_accuracy(self) -> float | None:
+        """A proven lower bound on the robust accuracy; None if no certifier supports the model."""
+        return self.record.certified_accuracy
+
+    @property
     def interval(self) -> tuple[float, float]:
         """The 95% interval of the robust accuracy, for images drawn like these."""
         return interval(self.robust_accuracy, self.n)
@@ -68,7 +76,22 @@ class Result:
 
     @property
     def robust(self) -> Tensor:
-        return (self.verdicts == Verdict.OPEN) | (self.verdicts == Verdict.CERTIFIED)
+        return self.certified | ((self.verdicts == Verdict.OPEN) & self.record.attacked)
+
+    @property
+    def certified(self) -> Tensor:
+        return self.verdicts == Verdict.CERTIFIED
+
+    @cached_property
+    def radius(self) -> Tensor | None:
+        """Each example's certified radius, 0 where it has none; None if no radii were given."""
+        return self._joined("radius") if any(c.radii for c in self.record.certifiers) else None
+
+    def plot_radii(self, path: str | os.PathLike[str]) -> None:
+        """Draws certified accuracy against radius, as PNG, SVG or PDF."""
+        if self.radius is None:
+            raise EpsballError("No certifier of this run gave radii.")
+        plot_radii(self.radius, self.record, Path(path))
 
     @cached_property
     def adversarial(self) -> Tensor:
@@ -85,7 +108,10 @@ class Result:
 
     def __repr__(self) -> str:
         flags = "".join(f"\n  {flag}" for flag in self.flags)
-        return (
-            f"<Result: {self.clean_accuracy:.2%} clean, {self.robust_accuracy:.2%} robust at "
-            f"{self.threat} on {self.n} examples{flags}>"
-        )
+        figures = {
+            "clean": self.clean_accuracy,
+            "robust": self.robust_accuracy if self.record.attacked else None,
+            "certified": self.certified_accuracy,
+        }
+        shown = ", ".join(f"{f:.2%} {name}" for name, f in figures.items() if f is not None)
+        return f"<Result: {shown} at {self.threat} on {self.n} examples{flags}>"

@@ -3,17 +3,21 @@
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 
 import torch
 from torch import Tensor
 
 from epsball import seeds
+from epsball.errors import Unsupported
 from epsball.evaluation.checks import Convergence, check_chance, check_declared
 from epsball.evaluation.plan import Plan
 from epsball.evaluation.progress import Progress, Tracker
-from epsball.evaluation.referee import RandomReferee, Referee
+from epsball.evaluation.proving import Provers
+from epsball.evaluation.referee import RandomReferee, Referee, Verdict
 from epsball.evaluation.shard import Ledger, Shard, blamed_on
+from epsball.evaluation.voting import VotingReferee, one_vote
 from epsball.goals import Untargeted
 from epsball.records.folder import RunFolder
 from epsball.records.run import (
@@ -48,44 +52,75 @@ class Run:
         self._verdicts = ""
         self._clean = self._robust = 0.0
         self._model: Target | None = None
+        voter = self.plan.voter
+        self._searched = one_vote(self.subject, voter[1]) if voter else self.subject
+        self._provers = Provers(self.plan.certifiers, self.subject, self.threat, self.plan.fixed)
         self._ledger, self._convergence = Ledger(self.subject), Convergence()
         expected = self.plan.suite.expected_passes(self.subject.classes)
-        self._tracker = Tracker(self.report, self.data.n, expected)
+        self._tracker = Tracker(self.report, self.data.n, expected, self.plan.attacked)
         self.subject.meter.listener = self._tracker.count if self.report else None
 
     def add_shard(self, x: Tensor, y: Tensor) -> None:
         subject, number = self.subject, len(self.shards)
         x, y = x.to(subject.device), y.to(subject.device)
+        if self._model is None:
+            self._model = self._prepare(x)
+        evidence = {}
         with seeds.forked(subject.device, self.seed, number):
-            kind = RandomReferee if subject.random else Referee
             with blamed_on("the model"):
-                referee = kind(subject, self.threat, x, Untargeted(y))
+                referee = self._referee(x, y)
             self._ledger.book("clean")
             # A random model's examples all stay in play, so count by its mean logits.
             correct = self._clean + int((~referee.goal.met(referee.logits)).sum())
             check_declared(self.declared_accuracy, correct, len(self._verdicts) + len(x))
-            self._attack(referee, number)
+            self._tracker.begin(referee)
+            shard = Shard(referee, self._model, self._ledger, self._tracker, (self.seed, number))
+            if self.plan.attacked:
+                self._attack(shard, referee)
+            proofs = self._provers.prove(shard, referee)
             with blamed_on("the model"), seeds.forked(subject.device, self.seed, number, "fresh"):
                 verdicts, clean, robust = referee.finish()
-        if subject.random:
+        if self._random:
             self._ledger.book("fresh draws")
+        if self._provers.able:
+            verdicts.masked_fill_(proofs.certified, Verdict.CERTIFIED)
+            evidence["radius"] = proofs.radius
+        standing = float((robust if self.plan.attacked else proofs.certified).sum())
         self._verdicts += "".join(VERDICT_LETTERS[code] for code in verdicts.tolist())
         self._clean += float(clean.sum())
-        self._robust += float(robust.sum())
-        self._store({"adversarial": referee.adversarial, "distance": referee.distance}, x, y)
-        self._tracker.end(len(x), float(robust.sum()))
+        self._robust += standing
+        evidence |= {"adversarial": referee.adversarial, "distance": referee.distance}
+        self._store(evidence, x, y)
+        self._tracker.end(len(x), standing)
 
-    def _attack(self, referee: Referee, number: int) -> None:
+    @property
+    def _random(self) -> bool:
+        """Whether the accuracies are mean chances. A vote is one answer, whatever the model."""
+        return self.subject.random and not self.plan.voter
+
+    def _prepare(self, x: Tensor) -> Target:
+        self._provers.prepare(x, self.seed)
+        if not self.plan.attacked and not self._provers.able:
+            raise Unsupported(f"unsupported: {'; '.join(self._provers.refusals)}.")
+        return Target(self._searched, Engines(self._searched, x[:2].clone()))
+
+    def _referee(self, x: Tensor, y: Tensor) -> Referee:
+        if voter := self.plan.voter:
+            predict = partial(voter[1].predict, self.subject.scores)
+            return VotingReferee(self._searched, self.threat, x, Untargeted(y), predict)
+        kind = RandomReferee if self._random else Referee
+        return kind(self.subject, self.threat, x, Untargeted(y))
+
+    def _attack(self, shard: Shard, referee: Referee) -> None:
         meter, start = self.subject.meter, self.subject.meter.passes
-        if self._model is None:
-            self._model = Target(self.subject, Engines(self.subject, referee.x[:2].clone()))
-        self._tracker.begin(referee)
-        shard = Shard(referee, self._model, self._ledger, self._tracker, (self.seed, number))
         with blamed_on(self.plan.name):
             self.plan.suite.run(shard)
         if meter.passes > self._ledger.passes:  # The suite worked outside any stage.
             shard.book(self.plan.name)
         self._convergence.add(referee.history, start, meter.passes)
+        if isinstance(referee, VotingReferee):
+            with shard.stage("votes"):
+                referee.settle()
 
     def _store(self, evidence: dict[str, Tensor], x: Tensor, y: Tensor) -> None:
         if self.folder and self.data.name is None:
@@ -101,17 +136,25 @@ class Run:
         check_chance(subject.findings, self._clean / n, n, subject.classes)
         survivors = self._verdicts.count("o")
         self._convergence.report(subject.findings, n, survivors, self.plan.suite.advice())
+        if voter := self.plan.voter:
+            name = f"{model.name} under {voter[0]}"
+            model = model.model_copy(update={"name": name, "vote": voter[0], "random": False})
+            subject.findings.note(
+                "vote", f"every figure is for the classifier that '{voter[0]}' makes of the model"
+            )
         return RunRecord(
             model=model,
             data=self.data,
             threat=ThreatRecord(norm=str(self.threat.norm), eps=self.threat.eps),
             suite=self.plan.suite_record,
             attacks=self.plan.attack_records,
+            certifiers=self._provers.records,
             seed=self.seed,
             shard_size=shard_size,
             environment=_environment(subject),
             clean_accuracy=self._clean / n,
             robust_accuracy=self._robust / n,
+            certified_accuracy=self._verdicts.count("c") / n if self._provers.able else None,
             flags=list(subject.findings.flags.values()),
             notes=list(subject.findings.notes.values()),
             cost=Cost(

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -19,6 +20,7 @@ from epsball.methods import Attack
 from epsball.options import label
 from epsball.records.run import Stage
 from epsball.target.counted import Target
+from epsball.target.engines import Engines
 from epsball.target.meter import Chunker, out_of_memory
 from epsball.target.subject import Subject
 from epsball.threat.ball import Threat
@@ -62,6 +64,13 @@ class Shard:
     def __post_init__(self) -> None:
         self._uses: Counter[str] = Counter()
         self._unbooked = self.open
+
+    @classmethod
+    def alone(cls, referee: Referee, seed: tuple[int, int]) -> Self:
+        """A shard outside any run."""
+        subject, x = referee.subject, referee.x
+        model = Target(subject, Engines(subject, x))
+        return cls(referee, model, Ledger(subject), Tracker(None, len(x), None), seed)
 
     @property
     def threat(self) -> Threat:
@@ -119,6 +128,12 @@ class Shard:
         still_open = self.open
         self._ledger.book(name, self._unbooked - still_open)
         self._unbooked = still_open
+
+    def credit(self, name: str, certified: int) -> None:
+        self._ledger.stages[name].certified += certified
+
+    def advance(self, share: float) -> None:
+        self._tracker.advance(share)
 
     def _run(
         self, attack: Attack, index: Tensor, generator: torch.Generator, shrinking: bool

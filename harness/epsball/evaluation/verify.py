@@ -1,6 +1,7 @@
 """`epsball.verify`: checks a stored run again, trusting nothing in it."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,12 +10,15 @@ from torch import Tensor
 
 from epsball import seeds
 from epsball.errors import EpsballError, some
+from epsball.evaluation.plan import Certifiers, voter_of
 from epsball.evaluation.referee import FRESH_DRAWS, chance_correct
+from epsball.evaluation.reproving import Reprover, recorded_certifiers
 from epsball.evaluation.shard import blamed_on
 from epsball.goals import Goal, Untargeted
 from epsball.loading.examples import Examples, load_examples
 from epsball.loading.models import load_model, model_digest, names_code
 from epsball.loading.trust import remembered
+from epsball.methods import Certifier, VotingCertifier
 from epsball.records.folder import RunFolder
 from epsball.records.run import ModelRecord, RunRecord
 from epsball.registry import Registry
@@ -38,6 +42,8 @@ class Verification:
     robust_accuracy: float = 0.0
     breaks: int = 0
     """How many adversarial inputs were confirmed."""
+    certificates: int | None = None
+    """How many certificates were confirmed; None if they were not checked."""
     statistical: bool = False
     problems: list[str] = field(default_factory=list)
 
@@ -55,6 +61,8 @@ def verify(
     *,
     weights: str | os.PathLike[str] | None = None,
     trust_code: bool = False,
+    certifier: Sequence[str | Certifier] | str | Certifier | None = None,
+    certificates: bool = True,
     device: str | torch.device | None = None,
     batch_size: int | None = None,
 ) -> Verification:
@@ -65,12 +73,18 @@ def verify(
         model: The model, if the record cannot load it or it has moved.
         weights: The weights file, if it has moved.
         trust_code: Run the `file.py:callable` that someone else's record names.
+        certifier: What to check the certificates with; by default the run's own certifiers.
+        certificates: False skips the certificates, whose check can cost as much as their proof.
         device: A GPU by default, where there is one.
         batch_size: The most images in one call of the model.
     """
     folder, registry, chosen = RunFolder(Path(run)), Registry(), choose_device(device)
     record = folder.read_record()
     shards = folder.read_shards(record)
+    needed = record.model.vote or (certificates and record.certified_accuracy is not None)
+    certifiers = recorded_certifiers(record, certifier, registry) if needed else []
+    if bool(voter_of(certifiers)) != bool(record.model.vote):
+        raise EpsballError("That certifier is for another classifier than this run's.")
     with exact_arithmetic(chosen), seeds.forked(chosen, record.seed, "setup"):
         module = _load(record.model, model, weights, trust_code, registry)
         data = record.data.name or _StoredData(shards, record.shard_size)
@@ -89,7 +103,7 @@ def verify(
                 threshold=record.model.threshold,
             )
             with blamed_on("the model"):
-                return _replay(record, subject, examples, shards)
+                return _replay(record, subject, examples, shards, certifiers, certificates)
 
 
 def _load(
@@ -138,10 +152,17 @@ class _StoredData:
 
 
 def _replay(
-    record: RunRecord, subject: Subject, examples: Examples, shards: list[dict[str, Tensor]]
+    record: RunRecord,
+    subject: Subject,
+    examples: Examples,
+    shards: list[dict[str, Tensor]],
+    certifiers: Certifiers,
+    certificates: bool,
 ) -> Verification:
     threat, n = Threat(record.threat.norm, record.threat.eps), record.data.n
-    found = Verification(n, subject.rounding, statistical=subject.random)
+    voter, proven = voter_of(certifiers), record.certified_accuracy is not None
+    found = Verification(n, subject.rounding, statistical=subject.random or bool(voter))
+    reprover = Reprover(certifiers, subject, threat, record.seed)
     faults: dict[str, list[int]] = {}
     clean = robust = 0.0
     for number, (x, y) in enumerate(examples.shards(record.shard_size)):
@@ -155,14 +176,22 @@ def _replay(
         )
         checks = {
             "stored inputs are outside the threat": ~threat.allows(x, stored),
-            "examples are recorded as certified, but no certifier ran": certified,
+            "examples are recorded as certified, but no certifier ran": certified & (not proven),
         }
-        if subject.random:
+        if proven and certificates:
+            radius = shards[number]["radius"].to(subject.device)
+            unproven = reprover.unproven(number, x, goal.labels, certified, radius)
+            checks["certificates could not be shown again"] = unproven
+            found.certificates = (found.certificates or 0) + int((certified & ~unproven).sum())
+        if subject.random and not voter:
             clean += float(chance_correct(subject, x, goal).sum())
             robust += float(chance_correct(subject, stored, goal).sum())
             found.breaks += int(broken.sum())
         else:
-            before, after = _margins(subject, x, stored, goal)
+            if voter:
+                before, after = (_vote(voter[1], subject, inputs, goal) for inputs in (x, stored))
+            else:
+                before, after = _margins(subject, x, stored, goal)
             checks |= {
                 "examples recorded as misclassified are correct": wrong & (before > 1),
                 "examples recorded as correct are misclassified": ~wrong & (before < -1),
@@ -172,7 +201,8 @@ def _replay(
             # Within rounding, the recorded verdict stands.
             correct = torch.where(before.abs() <= 1, ~wrong, before > 0)
             holds = correct & torch.where(after.abs() <= 1, ~wrong & ~broken, after > 0)
-            clean, robust = clean + int(correct.sum()), robust + int(holds.sum())
+            clean += int(correct.sum())
+            robust += int((holds if record.attacked else holds & certified).sum())
             found.breaks += int((broken & ~holds).sum())
         for fault, rows in checks.items():
             faults.setdefault(fault, []).extend((rows.nonzero()[:, 0] + start).tolist())
@@ -182,7 +212,7 @@ def _replay(
         for fault, rows in faults.items()
         if rows
     ]
-    if subject.random or record.model.random:
+    if (subject.random and not voter) or record.model.random:
         found.problems += _compare_accuracies(record, found)
     return found
 
@@ -198,6 +228,15 @@ def _margins(subject: Subject, x: Tensor, stored: Tensor, goal: Goal) -> tuple[T
     # With all logits zero there is no rounding, and the tie is plainly wrong.
     before, after = ((goal.margin(z) / unit).nan_to_num(-torch.inf) for z in (clean, attacked))
     return before, after
+
+
+def _vote(voter: VotingCertifier, subject: Subject, x: Tensor, goal: Goal) -> Tensor:
+    """A new vote as a margin, where 0 lets the recorded verdict stand.
+
+    A close vote may abstain in one run and not in the next, so only a win for another class counts.
+    """
+    winner = voter.predict(subject.scores, x)
+    return -2.0 * ((winner != goal.labels) & (winner >= 0))
 
 
 def _compare_accuracies(record: RunRecord, found: Verification) -> list[str]:

@@ -54,6 +54,8 @@ class RunFolder:
         shapes = {"adversarial": record.data.shape, "distance": []}
         if record.data.name is None:
             shapes |= {"x": record.data.shape, "y": []}
+        if record.certified_accuracy is not None:
+            shapes |= {"radius": []}
         shards = []
         for number, digest in enumerate(record.shards):
             path, rows = self.shard_path(number), min(size, n - number * size)

@@ -15,12 +15,14 @@ Verdicts = Annotated[str, Field(pattern=f"^[{VERDICT_LETTERS}]+$")]
 OptionValues = dict[str, bool | int | float | str | None]
 
 
-def check_figures(verdicts: str, n: int, clean: float, robust: float, random: bool) -> None:
+def check_figures(
+    verdicts: str, n: int, clean: float, robust: float, random: bool, attacked: bool = True
+) -> None:
     """A random model's accuracies are mean chances, so its verdicts do not fix them."""
     if len(verdicts) != n:
         raise ValueError(f"there are {len(verdicts)} verdicts for {n} examples")
-    correct = n - verdicts.count("m")
-    if not random and (correct / n, (correct - verdicts.count("b")) / n) != (clean, robust):
+    standing = verdicts.count("c") + attacked * verdicts.count("o")
+    if not random and ((n - verdicts.count("m")) / n, standing / n) != (clean, robust):
         raise ValueError("the accuracies do not follow from the verdicts")
 
 
@@ -39,6 +41,8 @@ class ModelRecord(Strict):
     """SHA-256 of the parameters and buffers."""
     classes: int
     random: bool = False
+    vote: str | None = None
+    """The certifier whose vote over the model was evaluated, in place of the model itself."""
 
 
 class DataRecord(Strict):
@@ -70,6 +74,15 @@ class MethodRecord(Strict):
         return spec if self.version is None else f"{spec} (v{self.version})"
 
 
+class CertifierRecord(MethodRecord):
+    failure_probability: float = Field(default=0, ge=0, le=1)
+    """The chance that it gave one example a false certificate."""
+    radii: bool = False
+    """Whether it gave a radius for each example."""
+    unsupported: str | None = None
+    """Why it could not bound the model."""
+
+
 class Environment(Strict):
     device: str
     threads: int
@@ -80,6 +93,7 @@ class Environment(Strict):
 class Stage(Strict):
     name: str
     breaks: int = 0
+    certified: int = 0
     forward: int = 0
     backward: int = 0
     seconds: float = 0
@@ -105,11 +119,15 @@ class RunRecord(Versioned):
     suite: MethodRecord | None
     attacks: list[MethodRecord]
     """The attacks that ran in place of a suite."""
+    certifiers: list[CertifierRecord] = Field(default_factory=list)
     seed: int
     shard_size: int = Field(ge=1)
     environment: Environment
     clean_accuracy: Accuracy
     robust_accuracy: Accuracy
+    """Where no attack ran, only certified examples count."""
+    certified_accuracy: Accuracy | None = None
+    """None unless a certifier supports the model."""
     flags: list[str]
     notes: list[str]
     cost: Cost
@@ -120,8 +138,14 @@ class RunRecord(Versioned):
     shards: list[str]
     """The SHA-256 of each shard's file."""
 
+    @property
+    def attacked(self) -> bool:
+        return self.suite is not None or bool(self.attacks)
+
     @model_validator(mode="after")
     def _figures_follow_from_verdicts(self) -> Self:
-        n, random = self.data.n, self.model.random
-        check_figures(self.verdicts, n, self.clean_accuracy, self.robust_accuracy, random)
+        n, figures = self.data.n, (self.clean_accuracy, self.robust_accuracy)
+        check_figures(self.verdicts, n, *figures, self.model.random, self.attacked)
+        if self.certified_accuracy not in (None, self.verdicts.count("c") / n):
+            raise ValueError("the certified accuracy does not follow from the verdicts")
         return self

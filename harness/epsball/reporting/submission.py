@@ -19,6 +19,13 @@ def entry_of(
     """Checks the evidence against the record, without loading the model."""
     folder = RunFolder(run)
     record = folder.read_record()
+    if not record.attacked:
+        raise EpsballError(f"No attack ran in {run}. Make the entry from `epsball evaluate`.")
+    if record.model.vote:
+        raise EpsballError(
+            f"{run} measured the classifier that '{record.model.vote}' makes of the model, and "
+            "the leaderboard lists only models themselves."
+        )
     track = track_for(record.data, record.threat)
     _check_evidence(folder, record)
     try:

@@ -1,6 +1,7 @@
-"""Hypothesis strategies and conformance checks, for anyone's attacks."""
+"""Hypothesis strategies and conformance checks, for anyone's attacks and certifiers."""
 
 from epsball.testing.attacks import check_attack
+from epsball.testing.certifiers import check_certifier
 from epsball.testing.strategies import (
     Case,
     budgets,
@@ -17,6 +18,7 @@ __all__ = [
     "budgets",
     "cases",
     "check_attack",
+    "check_certifier",
     "dtypes",
     "images",
     "shapes",

@@ -1,30 +1,25 @@
 """Checks that an attack keeps the rules, by running it as `evaluate` would and watching it."""
 
-import copy
 from collections.abc import Sequence
+from functools import partial
 
 import torch
-from hypothesis import HealthCheck, example, given, settings
 from torch import Tensor, nn
 
 from epsball import seeds
-from epsball.errors import EpsballError, PluginError
-from epsball.evaluation.progress import Tracker
+from epsball.errors import EpsballError
 from epsball.evaluation.referee import Referee
 from epsball.evaluation.search import Search
-from epsball.evaluation.shard import Ledger, Shard
+from epsball.evaluation.shard import Shard
 from epsball.goals import Untargeted
 from epsball.loading.methods import resolve_attack
-from epsball.loading.models import model_digest
 from epsball.methods import Attack, AttackFunction
 from epsball.registry import Registry
 from epsball.target.borrow import exact_arithmetic, frozen
-from epsball.target.counted import Target
-from epsball.target.engines import Engines
 from epsball.target.probe import examine
-from epsball.testing.strategies import Case, cases
+from epsball.testing.running import left_alone, try_cases, with_run
+from epsball.testing.strategies import Case
 from epsball.threat.ball import Threat
-from epsball.threat.norms import named
 
 
 def check_attack(
@@ -45,32 +40,9 @@ def check_attack(
         examples: How many random cases to try, after a few fixed ones.
     """
     name, method = resolve_attack(attack, Registry())
-    chosen = [
-        named(norm) for norm in ([norms] if isinstance(norms, str) else norms or method.norms)
-    ]
-    if unsupported := set(chosen) - set(method.norms):
-        raise EpsballError(f"'{name}' does not work in {', '.join(sorted(unsupported))}.")
-
-    def keeps_the_rules(case: Case) -> None:
-        try:
-            first, second = (_submissions(name, method, case) for _ in range(2))
-        except PluginError as error:
-            raise AssertionError(f"{error} The case: {case}") from error
-        if len(first) != len(second) or not all(map(torch.equal, first, second)):
-            raise AssertionError(f"'{name}' does not repeat under a seed. The case: {case}")
-
-    test = given(cases(chosen))(keeps_the_rules)
-    for norm in chosen:
-        for case in _fixed_cases(norm):
-            test = example(case)(test)
-    settings(
-        max_examples=examples,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-    )(test)()
+    try_cases(
+        name, method.norms, norms, examples, partial(_submissions, name, method), _fixed_cases
+    )
 
 
 def _fixed_cases(norm: str) -> list[Case]:
@@ -106,8 +78,7 @@ def _submissions(name: str, attack: Attack, case: Case) -> list[Tensor]:
         subject = examine(module, x, y)
         referee = _Witness(subject, case.threat, x, Untargeted(y))
         referee.submitted = []
-        target, tracker = Target(subject, Engines(subject, x)), Tracker(None, len(x), None)
-        shard = Shard(referee, target, Ledger(subject), tracker, (case.seed, 0))
+        shard = Shard.alone(referee, (case.seed, 0))
         # A minimum-norm attack stops at its first break in a suite, and goes on when run alone.
         shard.attack(_watched(attack, module), name, shrinking=case.seed % 2 == 0)
     return referee.submitted
@@ -117,26 +88,7 @@ def _watched(attack: Attack, module: nn.Module) -> Attack:
     """`attack`, made to fail if it changes what it is given."""
 
     def run(search: Search) -> Tensor | None:
-        inputs = search.x, search.y
-        saved, state = [tensor.clone() for tensor in inputs], _state(search.model, module)
-        candidates = attack.run(search)
-        if any(t.requires_grad for t in inputs) or not all(map(torch.equal, inputs, saved)):
-            raise EpsballError("it changed its inputs")
-        if _state(search.model, module) != state:
-            raise EpsballError("it changed the model")
-        return candidates
+        with left_alone((search.x, search.y), search.model, module):
+            return attack.run(search)
 
-    twin = copy.copy(attack)
-    object.__setattr__(twin, "run", run)
-    return twin
-
-
-def _state(*models: nn.Module) -> list[object]:
-    return [
-        (
-            model_digest(model),
-            [(part.training, len(part._forward_hooks)) for part in model.modules()],
-            [parameter.requires_grad for parameter in model.parameters()],
-        )
-        for model in models
-    ]
+    return with_run(attack, run)

@@ -1,3 +1,6 @@
 """The built-in certifiers."""
 
-PLUGINS: dict[str, str] = {}
+PLUGINS = {
+    "ibp": "ibp:IBP",
+    "smoothing": "smoothing:Smoothing",
+}

@@ -13,6 +13,9 @@ from epsball_plugins.certifiers.graph.nodes import Graph, Node
 from epsball_plugins.certifiers.graph.nonlinear import Nonlinear, Smooth
 from epsball_plugins.certifiers.rounding import Rounding
 
+BATCH_VALUES = {"cpu": 2**19, "cuda": 2**26}
+"""The most values, over all the nodes, that one batch of examples has."""
+
 
 class Intervals:
     """A box for each node that holds its value at every input of the ball.
@@ -61,6 +64,13 @@ class Intervals:
             return bound + lowest(rows, x, Box(low, high), self.ball.eps).view(len(y), -1)
         return bound + _dot(weights, low) + _dot(weights.clamp_max(0), high - low)
 
+    def proven_margins(self, y: Tensor) -> Tensor:
+        """`margins` for a certificate: infinite for the true class, and never NaN."""
+        margins = self.margins(y).nan_to_num(-torch.inf, -torch.inf, -torch.inf)
+        return margins.masked_fill(~self.finite[:, None], -torch.inf).scatter(
+            1, y[:, None], torch.inf
+        )
+
     def _add(self, node: Node, rounding: bool) -> None:
         operation, boxes = node.operation, [self.boxes[number] for number in node.inputs]
         assert operation is not None
@@ -108,6 +118,13 @@ def differences(graph: Graph, y: Tensor, dtype: torch.dtype) -> list[tuple[int, 
         weights = node.operation.transpose(steps[-1][1].flatten(0, 1), graph.shape_before(node))
         steps.append((node.inputs[0], weights.unflatten(0, (len(y), -1))))
     return steps
+
+
+def batch_size(graph: Graph, device: torch.device) -> int:
+    one = torch.zeros(1, dtype=torch.long, device=device)
+    tail = sum(weights.numel() for _, weights in differences(graph, one, torch.float64))
+    values = tail // 4 + sum(node.shape.numel() for node in graph.nodes)
+    return max(1, BATCH_VALUES[device.type] // values)
 
 
 def training_margins(graph: Graph, x: Tensor, y: Tensor, threat: Threat) -> Tensor:

@@ -107,7 +107,10 @@ def _move(b: Builder) -> int:
         if index.max() >= count or not torch.equal(places, (index + starts).where(index >= 0, -1)):
             raise Refusal(f"mixes the images of a batch, in {b.call.name}")
         fill = b.entries(blank) if total is None and blank.any() else None
-        part = b.add(Gather(index, fill), b.node(value))
+        in_order = fill is None and torch.equal(
+            index.flatten(), torch.arange(count, device=b.device)
+        )
+        part = b.add(Reshape(b.shape) if in_order else Gather(index, fill), b.node(value))
         total = part if total is None else b.add(Sum(), total, part)
     assert total is not None
     return total
