@@ -14,8 +14,6 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from epsball import per_row
-
 RELUS = {"relu"}
 CURVES = {
     *("celu", "elu", "gelu", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "mish"),
@@ -64,13 +62,14 @@ class Softener(TorchFunctionMode):
 
     def _width(self, z: Tensor) -> Tensor:
         """`softness` times the standard deviation of each example's part of `z`."""
-        axes = tuple(range(1, z.ndim))
+        axes, count = tuple(range(1, z.ndim)), z.shape[1:].numel()
         # Two plain sums are several times faster than `std`.
-        count = z.shape[1:].numel()
-        square = torch.linalg.vector_norm(z, dim=axes, dtype=_wide(z)).square_() / count
-        variance = square - (z.sum(axes, dtype=_wide(z)) / count).square_()
-        spread = torch.maximum(variance, square * 1e-4).sqrt_()
-        return per_row((spread * self.softness).to(z.dtype).clamp_min_(1e-7), z)
+        squares = torch.linalg.vector_norm(z, 2, axes, True, dtype=_wide(z)).square_()
+        total = z.sum(axes, True, dtype=_wide(z))
+        # A little of the mean stays in, so that a constant layer has a width too.
+        variance = squares.addcmul_(total, total, value=-0.9999 / count).abs_().div_(count)
+        width: Tensor = variance.sqrt_().mul_(self.softness).to(z.dtype).clamp_min_(1e-7)
+        return width
 
 
 _SOFTENED = RELUS | CURVES | POOLS
