@@ -5,15 +5,6 @@ import torch
 from torch import nn
 
 
-class Masked(nn.Module):
-    def __init__(self, model, call):
-        super().__init__()
-        self.model, self.call = model, call
-
-    def forward(self, x):
-        return self.call(self.model, x)
-
-
 class _Backwards(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):

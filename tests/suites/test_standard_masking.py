@@ -1,0 +1,96 @@
+"""Hiding a model's gradient must not raise its figure."""
+
+import pytest
+import torch
+from torch import nn
+
+from epsball_plugins.suites.standard import masking
+from masks import HARMLESS, HIDING
+from specimens import Around, codes, evaluate, labelled
+
+SHAPE = 1, 12, 12
+MASKING_FLAGS = {"zero-gradients", "missing-gradients", "wrong-gradients", "random-search-wins"}
+
+
+def network():
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Flatten(), nn.Linear(144, 32), nn.ReLU(), nn.Linear(32, 10))
+    model[1].bias.data = -0.5 * model[1].weight.data.sum(1)
+    model[3].weight.data *= 20
+    return model.eval()
+
+
+MODEL = network()
+DATA = labelled(MODEL, 40, SHAPE)
+
+
+def standard(model, **settings):
+    return evaluate(model, DATA, suite="standard", eps=4 / 255, **settings)
+
+
+@pytest.fixture(scope="module")
+def bare():
+    result = standard(MODEL)
+    assert 0.2 < result.robust_accuracy < 0.8 and not result.flags
+    return result
+
+
+@pytest.fixture
+def short_square(monkeypatch):
+    """Quicker, and it leaves the work to the repaired gradient."""
+    monkeypatch.setattr(masking, "FULL_QUERIES", 5)
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_squashed_or_scaled_outputs_change_nothing(name, bare):
+    result = standard(Around(MODEL, HARMLESS[name]))
+    assert result.robust.equal(bare.robust)
+    assert codes(result.flags) in ({"probabilities"}, {"logit-scale"})
+
+
+@pytest.mark.parametrize("name", HIDING)
+def test_a_hidden_gradient_is_flagged_and_repaired(name, bare, short_square):
+    model = Around(MODEL, HIDING[name])
+    result = standard(model)
+    # Rounding the input moves the model's own boundary a little.
+    slack = 2 if name in ("rounds to 8 bits", "casts to uint8", "through numpy") else 0
+    assert (result.robust & ~bare.robust).sum() <= slack
+    assert codes(result.flags) & MASKING_FLAGS and "gradient-replaced" in codes(result.flags)
+
+
+def test_a_model_outside_torch_is_attacked_by_finite_differences(bare, short_square):
+    w1, b1, w2, b2 = (parameter.detach().numpy() for parameter in MODEL.parameters())
+
+    def call(_, x):
+        hidden = (x.detach().flatten(1).numpy() @ w1.T + b1).clip(0)
+        return torch.from_numpy(hidden @ w2.T + b2)
+
+    result = standard(Around(nn.Identity(), call))
+    assert result.robust.equal(bare.robust) and "gradient-estimated" in codes(result.flags)
+
+
+def test_a_hidden_gradient_gets_square_at_its_full_budget():
+    result = standard(Around(MODEL, HIDING["detaches"]), n=6)
+    (square,) = (stage for stage in result.stages if stage.name == "square")
+    assert square.forward >= 5000 * result.robust.sum() > 0
+
+
+def test_random_search_beating_the_gradient_is_flagged(short_square):
+    """The gradient is right, but a cliff that it cannot see lies within reach."""
+    x = torch.full((8, *SHAPE), 0.5)
+
+    def call(_, x):
+        offsets = x.flatten(1) - 0.5
+        margin = 1 + offsets[:, 0] - 10 * (offsets[:, 1:].abs().mean(1) > 0.099) * _tilted(x)
+        return torch.stack([margin, torch.zeros_like(margin)], 1)
+
+    data = x, torch.zeros(8, dtype=torch.long)
+    result = evaluate(Around(nn.Identity(), call), data, suite="standard", eps=0.1)
+    assert "random-search-wins" in codes(result.flags)
+    assert result.robust_accuracy < 0.5
+
+
+def _tilted(x):
+    """Whether most columns are nearly constant, as in Square's first points."""
+    return (x.std(2) < 1e-6).float().mean((1, 2)) > 0.9
