@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: $(VENV)/.installed
 	$(BIN)/epsball evaluate
@@ -16,6 +16,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/epsball leaderboard build --check
+	$(BIN)/python docs/catalogue.py --check
+
+docs: $(VENV)/.installed
+	$(BIN)/python docs/catalogue.py
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("epsball needs Python 3.11 or later. Try: make PYTHON=python3.11")'

@@ -17,19 +17,23 @@ if TYPE_CHECKING:
     from epsball.errors import Unsupported as Unsupported
     from epsball.evaluation.certify import certify as certify
     from epsball.evaluation.evaluate import evaluate as evaluate
+    from epsball.evaluation.preparation import Preparation as Preparation
     from epsball.evaluation.progress import Progress as Progress
     from epsball.evaluation.referee import Verdict as Verdict
     from epsball.evaluation.result import Result as Result
     from epsball.evaluation.search import Search as Search
-    from epsball.evaluation.search import Watch as Watch
     from epsball.evaluation.shard import Shard as Shard
     from epsball.evaluation.task import Task as Task
     from epsball.evaluation.task import WhiteBox as WhiteBox
     from epsball.evaluation.verify import Verification as Verification
     from epsball.evaluation.verify import verify as verify
+    from epsball.evaluation.watch import Watch as Watch
+    from epsball.goals import GOALS as GOALS
     from epsball.goals import Goal as Goal
+    from epsball.goals import Targeted as Targeted
     from epsball.goals import Untargeted as Untargeted
     from epsball.hookspecs import hookimpl as hookimpl
+    from epsball.loading.methods import Wrapper as Wrapper
     from epsball.methods import Attack as Attack
     from epsball.methods import Certifier as Certifier
     from epsball.methods import Dataset as Dataset
@@ -39,17 +43,22 @@ if TYPE_CHECKING:
     from epsball.options import Count as Count
     from epsball.options import NonNegative as NonNegative
     from epsball.options import Positive as Positive
+    from epsball.options import Several as Several
     from epsball.options import Share as Share
     from epsball.rows import assign as assign
     from epsball.rows import lowest_of_each as lowest_of_each
     from epsball.rows import per_row as per_row
+    from epsball.rows import sort_rows_ as sort_rows_
     from epsball.target.counted import Pull as Pull
     from epsball.target.counted import Target as Target
     from epsball.target.engines import Lens as Lens
     from epsball.threat.ball import Region as Region
     from epsball.threat.ball import Threat as Threat
     from epsball.threat.levels import fill_level as fill_level
+    from epsball.threat.norms import NORMS as NORMS
+    from epsball.threat.norms import Counting as Counting
     from epsball.threat.norms import Norm as Norm
+    from epsball.threat.props import Prop as Prop
     from epsball.training.augment import augment as augment
     from epsball.training.batch import Batch as Batch
     from epsball.training.defense import TrainingDefense as TrainingDefense
@@ -62,23 +71,27 @@ else:
         "errors": "EpsballError PluginError Unsupported",
         "evaluation.certify": "certify",
         "evaluation.evaluate": "evaluate",
+        "evaluation.preparation": "Preparation",
         "evaluation.progress": "Progress",
         "evaluation.referee": "Verdict",
         "evaluation.result": "Result",
-        "evaluation.search": "Search Watch",
+        "evaluation.search": "Search",
         "evaluation.shard": "Shard",
         "evaluation.task": "Task WhiteBox",
         "evaluation.verify": "Verification verify",
-        "goals": "Goal Untargeted",
+        "evaluation.watch": "Watch",
+        "goals": "GOALS Goal Targeted Untargeted",
         "hookspecs": "hookimpl",
+        "loading.methods": "Wrapper",
         "methods": "Attack Certifier Dataset Model Suite VotingCertifier",
-        "options": "Count NonNegative Positive Share",
-        "rows": "assign lowest_of_each per_row",
+        "options": "Count NonNegative Positive Several Share",
+        "rows": "assign lowest_of_each per_row sort_rows_",
         "target.counted": "Pull Target",
         "target.engines": "Lens",
         "threat.ball": "Region Threat",
         "threat.levels": "fill_level",
-        "threat.norms": "Norm",
+        "threat.norms": "NORMS Counting Norm",
+        "threat.props": "Prop",
         "training.augment": "augment",
         "training.batch": "Batch",
         "training.defense": "TrainingDefense",

@@ -69,13 +69,14 @@ def ascend(
 ) -> tuple[Tensor, Tensor]:
     """Takes `steps` steps. Returns the last iterate, not yet evaluated, and the rows it holds."""
     point, rows = start, torch.arange(len(start), device=start.device)
-    for number in range(steps):
-        if not len(rows):
-            break
+    for number in range(steps if len(rows) else 0):
         slope = objective.slope(point, rows)
         going = observer.see(point, slope.logits) if observer else None
         if going is not None:
-            point, rows, region = point[going], rows[going], region[going]
+            point, rows = point[going], rows[going]
+            if not len(rows):
+                break
+            region = region[going]
             slope = Slope(*(part[going] for part in slope))
             rule.keep(going)
         point = rule.step(number, point, slope, region)

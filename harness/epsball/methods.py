@@ -14,6 +14,7 @@ from epsball.options import Options
 from epsball.threat.ball import Threat
 
 if TYPE_CHECKING:
+    from epsball.evaluation.preparation import Preparation
     from epsball.evaluation.search import Search
     from epsball.evaluation.shard import Shard
     from epsball.evaluation.task import Task, WhiteBox
@@ -28,11 +29,20 @@ class Attack(Options, ABC):
     """Searches for breaks. Only the referee decides whether it found any."""
 
     norms: ClassVar[Sequence[str]] = ("Linf", "L2")
+    """The threats that it works under: norms, or props such as `patch`."""
+    goals: ClassVar[Sequence[str]] = ("untargeted",)
+    """`epsball.GOALS` if it searches through `search.goal`, and so serves any."""
     access: ClassVar[Access] = "gradients"
     minimum_norm: ClassVar[bool] = False
     """Whether it may return points beyond eps, which then count as no break."""
     tuned: ClassVar[bool] = True
     """Whether it searches on a faster copy of the model, once that is shown to match."""
+    paper: ClassVar[str | None] = None
+    """Where it is described, as a web address without its scheme."""
+
+    def prepare(self, preparation: Preparation) -> Attack:
+        """Works once a run, apart from the test examples. Returns the attack that then runs."""
+        return self
 
     @abstractmethod
     def run(self, search: Search) -> Tensor | None:
@@ -54,6 +64,11 @@ class Suite(Options, ABC):
     version: ClassVar[int]
     """Raise it whenever the search changes."""
     norms: ClassVar[Sequence[str]] = ("Linf", "L2")
+    goals: ClassVar[Sequence[str]] = ("untargeted",)
+
+    def prepare(self, preparation: Preparation) -> Suite:
+        """Works once a run, apart from the test examples. Returns the suite that then runs."""
+        return self
 
     @abstractmethod
     def run(self, shard: Shard) -> None:
@@ -73,6 +88,7 @@ class Certifier(Options, ABC):
     """Proves that examples have no break. The harness holds its claims against the attacks'."""
 
     norms: ClassVar[Sequence[str]] = ("Linf", "L2")
+    goals: ClassVar[Sequence[str]] = ("untargeted",)
     costly: ClassVar[bool] = False
     """A costly one gets only what is still open. The others get broken examples too."""
     radii: ClassVar[bool] = False

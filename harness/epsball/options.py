@@ -1,9 +1,14 @@
-"""A method's options: typed dataclass fields, written `name:option=value,option=value`."""
+"""A method's options: typed dataclass fields, written `name:option=value,option=value`.
+
+A value that holds commas goes in square brackets: `eot:attack=[pgd:steps=10,restarts=2]`.
+"""
 
 import dataclasses
+import os
 import re
 from collections.abc import Mapping
 from functools import cache
+from itertools import accumulate
 from typing import Annotated, Any, get_type_hints
 
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
@@ -28,6 +33,16 @@ Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(number)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(number)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(number)]
+
+
+def _listed(value: object) -> object:
+    if isinstance(value, str):
+        return pieces(value)
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Several = Annotated[tuple[object, ...], BeforeValidator(_listed)]
+"""One thing or a list of them, written `[first,second]`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,15 +70,45 @@ def split(spec: str) -> tuple[str, dict[str, str]]:
     """The name and the options in `name:option=value,option=value`."""
     name, _, rest = spec.partition(":")
     options: dict[str, str] = {}
-    for part in filter(str.strip, rest.split(",")):
+    for part in pieces(rest):
         key, equals, value = (piece.strip() for piece in part.partition("="))
         key = key.replace("-", "_")
         if not equals:
             raise EpsballError(f"In {spec!r}, write {part!r} as option=value.")
         if key in options:
             raise EpsballError(f"In {spec!r}, the option {key} is given twice.")
-        options[key] = value
+        options[key] = _bare(value)
     return name.strip(), options
+
+
+def pieces(text: str) -> list[str]:
+    """The parts of `text` between the commas that no square brackets enclose."""
+    parts, depth = [""], 0
+    for letter in text:
+        depth = max(0, depth + (letter == "[") - (letter == "]"))
+        if letter == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += letter
+    return [_bare(part.strip()) for part in parts if part.strip()]
+
+
+def _bare(text: str) -> str:
+    """`text` without a pair of brackets that encloses all of it."""
+    depths = list(accumulate((letter == "[") - (letter == "]") for letter in text))
+    enclosed = len(text) > 1 and depths[-1] == 0 and min(depths[:-1]) > 0
+    return text[1:-1] if enclosed else text
+
+
+def written(name: str, options: Mapping[str, object]) -> str:
+    """The spec that `split` reads. Options that are None are left out."""
+    given = ",".join(f"{key}={_text(value)}" for key, value in options.items() if value is not None)
+    return f"{name}:{given}" if given else name
+
+
+def _text(value: object) -> str:
+    text = f"{value:g}" if isinstance(value, float) else str(value)
+    return f"[{text}]" if "," in text else text
 
 
 def build(name: str, offered: object, options: Mapping[str, object]) -> object:
@@ -86,10 +131,17 @@ def values(method: object) -> dict[str, bool | int | float | str | None]:
     if not dataclasses.is_dataclass(method):
         return {}
     found = {f.name: getattr(method, f.name) for f in dataclasses.fields(method) if f.repr}
-    return {
-        key: value if isinstance(value, bool | int | float | str | None) else label(value)
-        for key, value in found.items()
-    }
+    return {key: _stored(value) for key, value in found.items()}
+
+
+def _stored(value: object) -> bool | int | float | str | None:
+    if isinstance(value, bool | int | float | str | None):
+        return value
+    if isinstance(value, os.PathLike):
+        return str(value)
+    if isinstance(value, tuple):
+        return ",".join(_text(_stored(item)) for item in value) or None
+    return written(label(value), values(value))
 
 
 def label(thing: object) -> str:

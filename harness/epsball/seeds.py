@@ -17,6 +17,11 @@ def generator(device: torch.device, *parts: object) -> torch.Generator:
     return torch.Generator(device).manual_seed(derive("own", *parts))
 
 
+def portable(*parts: object) -> torch.Generator:
+    """For draws that must be the same on any device, such as those that `verify` repeats."""
+    return generator(torch.device("cpu"), *parts)
+
+
 @contextmanager
 def forked(device: torch.device, *parts: object) -> Iterator[None]:
     """Seeds the global generators of torch, numpy and Python, and restores them afterwards."""

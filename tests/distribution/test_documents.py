@@ -1,6 +1,7 @@
 """The examples in the README and the docs work. CONTRIBUTING.md says which blocks are run."""
 
 import re
+import runpy
 import shlex
 import sys
 from pathlib import Path
@@ -10,9 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 from typer.main import get_command
 
-from epsball import options
 from epsball.cli import app
-from epsball.registry import Registry
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -68,9 +67,8 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
 
 
-@pytest.mark.parametrize("claim", Registry().claims("attacks"), ids=lambda claim: claim.name)
-def test_each_attacks_options_and_defaults_are_documented(claim):
-    (row,) = re.findall(rf"^\| `{claim.name}` \|.*", (ROOT / "docs/attacks.md").read_text(), re.M)
-    defaults = options.values(options.build(claim.name, claim.load(), {}))
-    written = [key if value is None else f"{key}={value}" for key, value in defaults.items()]
-    assert re.findall("`(.*?)`", row.split("|")[-2]) == written
+def test_the_catalogue_of_attacks_is_current():
+    catalogue = runpy.run_path(str(ROOT / "docs/catalogue.py"))
+    page = catalogue["current_page"]()
+    assert page == catalogue["PAGE"].read_text("utf-8"), "run: make docs"
+    assert "| `pgd` |" in page and "`steps=40`" in page

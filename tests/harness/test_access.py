@@ -77,7 +77,7 @@ def declaring(declared, deed, budget=None):
         lambda s: s.model.tuned()(s.x.requires_grad_()),
         lambda s: s.model.slope(s.x, lambda z, rows: z.sum(1), torch.arange(len(s))),
         lambda s: s.model.features(s.x, ["0"]),
-        lambda s: s.model.limited("gradients", None, len(s)),
+        lambda s: s.model.limited("gradients"),
     ],
 )
 def test_gradients_are_refused_unless_declared(access, deed):

@@ -40,8 +40,17 @@ def evaluate(
         float | None, Option(help="What the model should score, such as 0.85. Far off, it stops.")
     ] = None,
     dataset: Annotated[str | None, Option(help="A registered data set.")] = None,
-    norm: Annotated[str | None, Option(help="Linf or L2. By default the data set's.")] = None,
+    train_dataset: Annotated[
+        str | None, Option(help="Data for a method to prepare on. By default the training split.")
+    ] = None,
+    norm: Annotated[
+        str | None,
+        Option(help="Linf, L2, L1, L0, L0-pixels, patch or texture. By default the data set's."),
+    ] = None,
     eps: Annotated[str | None, Option(help="The budget in pixel units: 0.3 or 8/255.")] = None,
+    target: Annotated[
+        str | None, Option(help="What a break must reach: a class, random or least-likely.")
+    ] = None,
     suite: Annotated[
         str | None, Option(help="NAME or NAME:option=value. By default standard.")
     ] = None,
@@ -62,6 +71,7 @@ def evaluate(
 ) -> None:
     """Measure a classifier's accuracy, clean and under attack."""
     options = dict(locals())
+    options["train_data"] = options.pop("train_dataset")
     run_and_report(epsball.evaluate, attacks=options.pop("attack") or None, **options)
 
 

@@ -43,9 +43,11 @@ def verify(
         say(f"The run {'holds' if found else 'does NOT hold'}.")
         for problem in found.problems:
             say(f"  {problem}")
+        robust = found.robust_accuracy
+        figure = f"{found.success_rate:.2%} success" if robust is None else f"{robust:.2%} robust"
         say(
             f"Measured again on {found.n:,} examples: {found.clean_accuracy:.2%} clean, "
-            f"{found.robust_accuracy:.2%} robust, {found.breaks:,} breaks."
+            f"{figure}, {found.breaks:,} breaks."
         )
         if found.certificates is not None:
             say(f"{found.certificates:,} certificates were shown again.")

@@ -4,6 +4,8 @@ import math
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 
@@ -11,18 +13,23 @@ import torch
 
 from epsball import seeds
 from epsball.errors import EpsballError
+from epsball.evaluation.aiming import LEAST_LIKELY, Aim, choose_aim
 from epsball.evaluation.plan import (
     NO_ATTACKS,
+    Plan,
     choose_threat,
     default_shard_size,
     make_plan,
+    resolve_attacks,
     resolve_certifiers,
 )
+from epsball.evaluation.preparation import Supplies
 from epsball.evaluation.progress import Progress
 from epsball.evaluation.result import Result
 from epsball.evaluation.run import Run
+from epsball.loading.apart import Apart
 from epsball.loading.examples import load_examples
-from epsball.loading.models import load_model, model_digest
+from epsball.loading.models import load_model, load_surrogate, model_digest
 from epsball.loading.trust import remember
 from epsball.methods import Attack, AttackFunction, Certifier, Suite
 from epsball.records.folder import RunFolder
@@ -30,6 +37,7 @@ from epsball.records.run import DataRecord, ModelRecord
 from epsball.registry import Registry
 from epsball.target.borrow import borrowed, choose_device, exact_arithmetic
 from epsball.target.probe import examine
+from epsball.target.subject import Subject
 
 AttackSpec = str | Attack | AttackFunction
 
@@ -40,10 +48,12 @@ def evaluate(
     *,
     norm: str | None = None,
     eps: float | str | None = None,
+    target: object = None,
     suite: str | Suite | None = None,
     attacks: Sequence[AttackSpec] | AttackSpec | None = None,
     certifier: Sequence[str | Certifier] | str | Certifier | None = None,
     n: int | None = None,
+    train_data: object = None,
     seed: int = 0,
     device: str | torch.device | None = None,
     batch_size: int | None = None,
@@ -62,15 +72,21 @@ def evaluate(
 
     Args:
         model: An `nn.Module` from images in [0, 1] to logits, a registered name,
-            `file.py:callable`, `package.module:callable` or a training run's folder.
+            `file.py:callable`, `package.module:callable`, a training run's folder, or a plain
+            function from tensors or numpy arrays to scores or labels.
         data: A registered name, a pair (images, labels) or a torch `Dataset`. It defaults to the
             data set that a registered model declares.
-        norm: `Linf` or `L2`. It defaults to the data set's track, and otherwise to `Linf`.
+        norm: `Linf`, `L2`, `L1`, `L0`, `L0-pixels`, `patch` or `texture`. It defaults to the data
+            set's track, and otherwise to `Linf`.
         eps: The budget in pixel units, such as `0.3` or `"8/255"`.
+        target: The class that a break must reach: a number, `random`, `least-likely`, or a tensor
+            with one for each example. The result then has a success rate and no robust accuracy.
         suite: The schedule of attacks; `standard` by default.
         attacks: Attacks to run in turn, in place of a suite.
         certifier: One or several, which add a proven lower bound.
         n: Evaluate the first `n` examples; all by default.
+        train_data: Other examples, for a method that prepares on some. By default the data set's
+            training split, or else the examples beyond `n`.
         seed: Fixes every draw, the model's included.
         device: A GPU by default, where there is one.
         batch_size: The most images in one call of the model; by default it suits the model's size.
@@ -99,8 +115,10 @@ def evaluate(
             raise EpsballError(f"Name the data to evaluate on (--dataset): {names}.")
         examples = load_examples(data, n, registry)
         certifiers = resolve_certifiers(certifier, registry)
-        threat = choose_threat(norm, eps, examples.dataset, certifiers, suite is not NO_ATTACKS)
-        plan = make_plan(suite, attacks, certifiers, threat, registry, eps is not None)
+        named, aim = resolve_attacks(attacks, registry), choose_aim(target, len(examples), seed)
+        attacked = suite is not NO_ATTACKS
+        threat = choose_threat(norm, eps, examples.dataset, certifiers, named, attacked)
+        plan = make_plan(suite, named, certifiers, threat, aim.name, registry, eps is not None)
         declared = examples.name and examples.name == loaded.dataset and not plan.voter
         if clean_accuracy is None and declared:
             clean_accuracy = loaded.clean_accuracy
@@ -112,25 +130,25 @@ def evaluate(
             folder.claim()
         x, y = examples.take(0, 64)
         weights_digest = model_digest(loaded.module)
-        with borrowed(loaded.module, chosen) as module:
+        with borrowed(loaded.module, chosen) as module, ExitStack() as cleanup:
             subject = examine(
                 module,
                 x.to(chosen),
                 y.to(chosen),
                 classes=examples.dataset.classes if examples.dataset else None,
+                fewest_classes=max(highest_label, aim.highest) + 1,
                 batch_size=batch_size and int(batch_size),
                 output=output,
                 threshold=threshold,
             )
-            if highest_label >= subject.classes:
-                raise EpsballError(
-                    f"The labels go up to {highest_label}, but the model has only "
-                    f"{subject.classes} classes, numbered from 0."
-                )
+            _check_model(subject, highest_label, aim, plan)
             described = DataRecord(
                 name=examples.name, n=len(examples), shape=list(shape), digest=digest
             )
-            run = Run(subject, threat, plan, described, seed, clean_accuracy, folder, progress)
+            apart = Apart(train_data, examples, registry, seed).take
+            supplies = Supplies(registry, apart, partial(load_surrogate, module, registry), cleanup)
+            about_run = described, seed, clean_accuracy, folder, progress
+            run = Run(subject, threat, aim, plan, supplies, *about_run)
             for shard in examples.shards(shard_size):
                 run.add_shard(*shard)
     about = ModelRecord(
@@ -142,10 +160,27 @@ def evaluate(
         random=subject.random,
     )
     record = run.record(about, shard_size, time.perf_counter() - started)
+    result = Result(record, folder.path if folder else None, run.shards, x.device)
     if folder:
         record.save(folder.record_path)
         remember(about.spec)
-    return Result(record, folder.path if folder else None, run.shards, x.device)
+        if result.artwork is not None:
+            result.save_pictures(folder.path)
+    return result
+
+
+def _check_model(subject: Subject, highest_label: int, aim: Aim, plan: Plan) -> None:
+    for what, highest in (("labels", highest_label), ("targets", aim.highest)):
+        if highest >= subject.classes:
+            raise EpsballError(
+                f"The {what} go up to {highest}, but the model has only {subject.classes} classes, "
+                "numbered from 0."
+            )
+    if subject.reading.labels and (plan.access != {"labels"} or aim.target == LEAST_LIKELY):
+        raise EpsballError(
+            "The model returns class labels, and this run needs scores. Return scores, or choose "
+            "an attack with access to labels (--attack), and any target but least-likely."
+        )
 
 
 def _check_numbers(

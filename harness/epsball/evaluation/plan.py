@@ -1,45 +1,55 @@
 """Settles what a run will do, from the user's arguments and the data set's defaults."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from epsball import options
 from epsball.errors import EpsballError
+from epsball.evaluation.preparation import Preparation
 from epsball.evaluation.shard import Shard
-from epsball.loading.methods import resolve_as, resolve_attack
+from epsball.loading.methods import check_fit, resolve_as, resolve_attack
 from epsball.methods import Attack, Certifier, Dataset, Suite, VotingCertifier
 from epsball.records.run import MethodRecord
 from epsball.registry import Registry
 from epsball.threat.ball import Threat
-from epsball.threat.norms import LINF, named
+from epsball.threat.norms import LINF, NORMS
+from epsball.threat.props import build_threat, measure_of
 
 DEFAULT_SUITE = "epsball/standard"
 """With its distribution, so that another plugin's claim to the name cannot stop a default run."""
 SHARD_VALUES = 2**23
 SHARD_SIZES = (1000, 500, 250, 100, 50, 20, 10, 5, 2, 1)
 
+Attacks = list[tuple[str, Attack]]
 Certifiers = list[tuple[str, Certifier]]
 
 
-@dataclass(frozen=True)
 class _InTurn(Suite):
     """Each attack on the survivors of the one before."""
 
     version: ClassVar[int] = 1
-    attacks: tuple[tuple[str, object], ...]
+
+    def __init__(self, attacks: Attacks) -> None:
+        self.attacks = attacks
+
+    def prepare(self, preparation: Preparation) -> Suite:
+        prepared = []
+        for name, attack in self.attacks:
+            with preparation.stage(name):
+                prepared.append((name, preparation.attack(attack)))
+        return _InTurn(prepared)
 
     def run(self, shard: Shard) -> None:
         for name, attack in self.attacks:
-            assert isinstance(attack, Attack)
             shard.attack(attack, name, shrinking=len(self.attacks) == 1)
 
     def expected_passes(self, classes: int) -> float | None:
-        each = [a.expected_passes(classes) for _, a in self.attacks if isinstance(a, Attack)]
+        each = [attack.expected_passes(classes) for _, attack in self.attacks]
         return None if None in each else sum(filter(None, each))
 
 
-NO_ATTACKS = _InTurn(())
+NO_ATTACKS = _InTurn([])
 """The suite of `certify`."""
 
 
@@ -58,25 +68,56 @@ class Plan:
         return self.suite is not NO_ATTACKS
 
     @property
+    def access(self) -> set[str]:
+        """What its methods need of the model."""
+        if isinstance(self.suite, _InTurn) and not self.certifiers:
+            return {attack.access for _, attack in self.suite.attacks}
+        return {"gradients"}
+
+    @property
+    def shrinks(self) -> bool:
+        """Whether it is one minimum-norm attack, which then goes on after its first break."""
+        attacks = self.suite.attacks if isinstance(self.suite, _InTurn) else []
+        return len(attacks) == 1 and attacks[0][1].minimum_norm
+
+    @property
     def voter(self) -> tuple[str, VotingCertifier] | None:
         return voter_of(self.certifiers)
 
 
 def make_plan(
     suite: object,
-    attacks: object,
+    attacks: Attacks,
     certifiers: Certifiers,
     threat: Threat,
+    goal: str,
     registry: Registry,
     eps_given: bool,
 ) -> Plan:
-    for name, certifier in certifiers:
-        _check_norm(name, certifier, threat)
+    methods: list[tuple[str, Attack | Certifier]] = [*certifiers, *attacks]
+    for name, method in methods:
+        check_fit(name, method, threat.norm, goal)
+    if attacks:
+        if suite is not None:
+            raise EpsballError("Give a suite or attacks, not both.")
+        records = [MethodRecord(name=name, options=options.values(a)) for name, a in attacks]
+        return Plan("attacks", _InTurn(attacks), None, records, certifiers)
     if suite is not NO_ATTACKS:
-        return replace(_attack_plan(suite, attacks, threat, registry), certifiers=certifiers)
+        spec = DEFAULT_SUITE if suite is None else suite
+        name, chosen = resolve_as(Suite, "suites", spec, registry)  # type: ignore[type-abstract]
+        name = name.removeprefix("epsball/")
+        check_fit(name, chosen, threat.norm, goal)
+        record = MethodRecord(name=name, version=chosen.version, options=options.values(chosen))
+        return Plan(name, chosen, record, [], certifiers)
     if not certifiers:
         raise EpsballError("Name a certifier.")
     return Plan("certify", NO_ATTACKS, None, [], certifiers, eps_given)
+
+
+def resolve_attacks(specs: object, registry: Registry) -> Attacks:
+    if specs is not None and not _listed(specs):
+        raise EpsballError("The list of attacks is empty, so nothing would test the model.")
+    return [] if specs is None else [resolve_attack(spec, registry) for spec in _listed(specs)]
 
 
 def resolve_certifiers(specs: object, registry: Registry) -> Certifiers:
@@ -100,50 +141,28 @@ def _listed(specs: object) -> Sequence[object]:
     return specs if isinstance(specs, Sequence) and not isinstance(specs, str) else [specs]
 
 
-def _attack_plan(suite: object, attacks: object, threat: Threat, registry: Registry) -> Plan:
-    if attacks is None:
-        spec = DEFAULT_SUITE if suite is None else suite
-        name, chosen = resolve_as(Suite, "suites", spec, registry)  # type: ignore[type-abstract]
-        _check_norm(name, chosen, threat)
-        name = name.removeprefix("epsball/")
-        record = MethodRecord(name=name, version=chosen.version, options=options.values(chosen))
-        return Plan(name, chosen, record, [])
-    if suite is not None:
-        raise EpsballError("Give a suite or attacks, not both.")
-    if not (specs := _listed(attacks)):
-        raise EpsballError("The list of attacks is empty, so nothing would test the model.")
-    resolved = [resolve_attack(spec, registry) for spec in specs]
-    for name, attack in resolved:
-        _check_norm(name, attack, threat)
-    records = [MethodRecord(name=name, options=options.values(a)) for name, a in resolved]
-    return Plan("attacks", _InTurn(tuple(resolved)), None, records)
-
-
-def _check_norm(name: str, method: Attack | Certifier | Suite, threat: Threat) -> None:
-    if threat.norm not in method.norms:
-        raise EpsballError(f"'{name}' works in {', '.join(method.norms)}, not in {threat.norm}.")
-
-
 def choose_threat(
     norm: str | None,
     eps: float | str | None,
     dataset: Dataset | None,
     certifiers: Sequence[tuple[str, Certifier]] = (),
+    attacks: Sequence[tuple[str, Attack]] = (),
     attacked: bool = True,
 ) -> Threat:
     usual = dataset.threats if dataset else ()
-    chosen = named(norm) if norm is not None else usual[0].norm if usual else LINF
-    for _, certifier in certifiers:
-        if norm is None and chosen not in certifier.norms:
-            chosen = named(certifier.norms[0])
-    if eps is not None:
-        return Threat(chosen, eps)
+    if norm is None:
+        norm = usual[0].norm if usual else LINF
+        # An eps that was meant for the usual norm must not pass for a budget in another.
+        free = [a for _, a in attacks if eps is None or not set(a.norms) & set(NORMS)]
+        choosers: list[Attack | Certifier] = [*free, *(c for _, c in certifiers)]
+        for method in choosers:
+            norm = norm if norm in method.norms else method.norms[0]
     for threat in usual:
-        if threat.norm == chosen:
+        if eps is None and threat.norm == measure_of(norm):
             return threat
-    if not attacked and all(certifier.radii for _, certifier in certifiers):
-        return Threat(chosen, 0)
-    raise EpsballError(f"This data has no usual budget in {chosen}. Give eps, such as 8/255.")
+    if eps is None and not attacked and all(certifier.radii for _, certifier in certifiers):
+        eps = 0
+    return build_threat(norm, eps)
 
 
 def default_shard_size(values_an_image: int) -> int:

@@ -12,8 +12,8 @@ SECONDS_BETWEEN_REPORTS = 0.2
 class Progress(NamedTuple):
     done: float
     """The share of the run that is finished, from 0 to 1."""
-    robust_accuracy: float
-    """Over the examples begun so far. It falls as their attack goes on."""
+    robust_accuracy: float | None
+    """Over the examples begun so far. None before the first, and in a targeted run."""
     stage: str
 
 
@@ -24,8 +24,9 @@ class Tracker:
         n: int,
         expected_passes: float | None,
         attacked: bool = True,
+        targeted: bool = False,
     ) -> None:
-        self._attacked = attacked
+        self._attacked, self._targeted = attacked, targeted
         self._report, self._n, self._expected = report, n, expected_passes
         self._finished, self._robust = 0, 0.0
         self._referee: Referee | None = None
@@ -57,7 +58,11 @@ class Tracker:
     def _send(self) -> None:
         self._reported = time.monotonic()
         size = len(self._referee.x) if self._referee else 0
-        if self._report is None or not self._finished + size:
+        if self._report is None:
+            return
+        if not self._finished + size:
+            if self._passes:
+                self._report(Progress(0, None, self._stage))
             return
         still_open = int(self._referee.open.sum()) if self._referee else 0
         if self._expected and still_open:
@@ -67,4 +72,4 @@ class Tracker:
         accuracy = (self._robust + still_open) / (self._finished + size)
         if not self._attacked:
             accuracy = self._robust / max(1, self._finished)
-        self._report(Progress(done, accuracy, self._stage))
+        self._report(Progress(done, None if self._targeted else accuracy, self._stage))

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from epsball.errors import EpsballError
+from epsball.evaluation.pictures import save_pictures
 from epsball.evaluation.radii import plot_radii
 from epsball.evaluation.referee import Verdict
 from epsball.intervals import interval
 from epsball.records.run import VERDICT_LETTERS, Cost, RunRecord, Stage
 from epsball.threat.ball import Threat
+from epsball.threat.props import build_threat
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -31,15 +33,32 @@ class Result:
 
     @property
     def threat(self) -> Threat:
-        return Threat(self.record.threat.norm, self.record.threat.eps)
+        return build_threat(self.record.threat.norm, self.record.threat.eps)
 
     @property
     def clean_accuracy(self) -> float:
         return self.record.clean_accuracy
 
     @property
-    def robust_accuracy(self) -> float:
+    def robust_accuracy(self) -> float | None:
+        """None for a targeted run, whose failures say nothing of other classes."""
         return self.record.robust_accuracy
+
+    @property
+    def success_rate(self) -> float | None:
+        """The share broken, of the correct examples that are not of their target's class."""
+        return self.record.success.rate if self.record.success else None
+
+    @property
+    def control_rate(self) -> float | None:
+        """Under a prop, the success rate of a random artwork in the same poses."""
+        return self.record.success.control_rate if self.record.success else None
+
+    @property
+    def success_by_queries(self) -> list[tuple[int, float]]:
+        """For black-box attacks, pairs of queries an example and the success rate by then."""
+        queries = self.record.success and self.record.success.queries
+        return queries.curve if queries else []
 
     @property
     def certified_accuracy(self) -> float | None:
@@ -48,8 +67,11 @@ class Result:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The 95% interval of the robust accuracy, for images drawn like these."""
-        return interval(self.robust_accuracy, self.n)
+        """The 95% interval of the robust accuracy, or of a targeted run's success rate."""
+        if self.robust_accuracy is not None:
+            return interval(self.robust_accuracy, self.n)
+        assert self.record.success is not None
+        return interval(self.record.success.rate, self.record.success.examples)
 
     @property
     def flags(self) -> list[str]:
@@ -75,7 +97,12 @@ class Result:
         return torch.tensor(codes, dtype=torch.uint8, device=self._device)
 
     @property
+    def broken(self) -> Tensor:
+        return self.verdicts == Verdict.BROKEN
+
+    @property
     def robust(self) -> Tensor:
+        """Correct and unbroken. In a targeted run that says nothing of other classes."""
         return self.certified | ((self.verdicts == Verdict.OPEN) & self.record.attacked)
 
     @property
@@ -103,6 +130,30 @@ class Result:
         """The smallest checked perturbation: 0 if misclassified when clean, inf if none."""
         return self._joined("distance")
 
+    @cached_property
+    def target(self) -> Tensor | None:
+        """Each example's target, in a targeted run."""
+        return self._joined("target") if "target" in self._shards[0] else None
+
+    @cached_property
+    def queries(self) -> Tensor | None:
+        """What each example cost, where every attack had scores or labels only."""
+        return self._joined("queries") if "queries" in self._shards[0] else None
+
+    @property
+    def artwork(self) -> Tensor | None:
+        """The patch or the texture, as (channels, height, width)."""
+        artwork = self._shards[0].get("artwork")
+        return None if artwork is None else artwork.to(self._device)
+
+    def save_pictures(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the artwork, and `scenes.png` with some of its breaks."""
+        if self.artwork is None:
+            raise EpsballError("This run made no artwork.")
+        first = self._shards[0]["adversarial"]
+        scenes = first[self.broken[: len(first)].cpu()]
+        save_pictures(Path(folder), self.threat.norm, self.artwork, scenes)
+
     def _joined(self, name: str) -> Tensor:
         return torch.cat([shard[name] for shard in self._shards]).to(self._device)
 
@@ -111,6 +162,7 @@ class Result:
         figures = {
             "clean": self.clean_accuracy,
             "robust": self.robust_accuracy if self.record.attacked else None,
+            "reached the target": None if self.record.target is None else self.success_rate,
             "certified": self.certified_accuracy,
         }
         shown = ", ".join(f"{f:.2%} {name}" for name, f in figures.items() if f is not None)

@@ -11,14 +11,17 @@ from torch import Tensor
 
 from epsball import seeds
 from epsball.errors import Unsupported
+from epsball.evaluation.aiming import Aim
 from epsball.evaluation.checks import Convergence, check_chance, check_declared
 from epsball.evaluation.plan import Plan
+from epsball.evaluation.preparation import Preparation, Supplies, Workshop
 from epsball.evaluation.progress import Progress, Tracker
 from epsball.evaluation.proving import Provers
 from epsball.evaluation.referee import RandomReferee, Referee, Verdict
 from epsball.evaluation.shard import Ledger, Shard, blamed_on
+from epsball.evaluation.tally import Tally
 from epsball.evaluation.voting import VotingReferee, one_vote
-from epsball.goals import Untargeted
+from epsball.goals import Goal, Targeted
 from epsball.records.folder import RunFolder
 from epsball.records.run import (
     VERDICT_LETTERS,
@@ -31,6 +34,7 @@ from epsball.records.run import (
 )
 from epsball.target.counted import Target
 from epsball.target.engines import Engines
+from epsball.target.meter import Meter
 from epsball.target.subject import Subject
 from epsball.threat.ball import Threat
 
@@ -39,7 +43,9 @@ from epsball.threat.ball import Threat
 class Run:
     subject: Subject
     threat: Threat
+    aim: Aim
     plan: Plan
+    supplies: Supplies
     data: DataRecord
     seed: int
     declared_accuracy: float | None
@@ -52,26 +58,29 @@ class Run:
         self._verdicts = ""
         self._clean = self._robust = 0.0
         self._model: Target | None = None
+        self._suite, self._tally, self._surrogates = self.plan.suite, Tally(), Meter()
         voter = self.plan.voter
         self._searched = one_vote(self.subject, voter[1]) if voter else self.subject
         self._provers = Provers(self.plan.certifiers, self.subject, self.threat, self.plan.fixed)
         self._ledger, self._convergence = Ledger(self.subject), Convergence()
         expected = self.plan.suite.expected_passes(self.subject.classes)
-        self._tracker = Tracker(self.report, self.data.n, expected, self.plan.attacked)
+        targeted = self.aim.target is not None
+        self._tracker = Tracker(self.report, self.data.n, expected, self.plan.attacked, targeted)
         self.subject.meter.listener = self._tracker.count if self.report else None
 
     def add_shard(self, x: Tensor, y: Tensor) -> None:
         subject, number = self.subject, len(self.shards)
         x, y = x.to(subject.device), y.to(subject.device)
         if self._model is None:
-            self._model = self._prepare(x)
-        evidence = {}
+            self._model = self._prepare(x, y)
+        threat = self.threat.staged(x, seeds.portable(self.seed, number, "poses"))
+        goal, evidence = self.aim.goal(y, len(self._verdicts), subject.classes), threat.evidence()
         with seeds.forked(subject.device, self.seed, number):
             with blamed_on("the model"):
-                referee = self._referee(x, y)
+                referee = self._referee(threat, x, goal)
             self._ledger.book("clean")
             # A random model's examples all stay in play, so count by its mean logits.
-            correct = self._clean + int((~referee.goal.met(referee.logits)).sum())
+            correct = self._clean + int(referee.goal.correct(referee.logits).sum())
             check_declared(self.declared_accuracy, correct, len(self._verdicts) + len(x))
             self._tracker.begin(referee)
             shard = Shard(referee, self._model, self._ledger, self._tracker, (self.seed, number))
@@ -82,6 +91,14 @@ class Run:
                 verdicts, clean, robust = referee.finish()
         if self._random:
             self._ledger.book("fresh draws")
+        self._tally.add(referee, robust)
+        if (control := threat.control(x)) is not None:
+            with shard.stage("random control"):
+                self._tally.add_control(referee, control)
+        if isinstance(referee.goal, Targeted):
+            evidence["target"] = referee.goal.targets.clone()
+        if "gradients" not in self.plan.access:
+            evidence["queries"] = referee.queries
         if self._provers.able:
             verdicts.masked_fill_(proofs.certified, Verdict.CERTIFIED)
             evidence["radius"] = proofs.radius
@@ -98,23 +115,30 @@ class Run:
         """Whether the accuracies are mean chances. A vote is one answer, whatever the model."""
         return self.subject.random and not self.plan.voter
 
-    def _prepare(self, x: Tensor) -> Target:
+    def _prepare(self, x: Tensor, y: Tensor) -> Target:
         self._provers.prepare(x, self.seed)
         if not self.plan.attacked and not self._provers.able:
             raise Unsupported(f"unsupported: {'; '.join(self._provers.refusals)}.")
-        return Target(self._searched, Engines(self._searched, x[:2].clone()))
+        model = Target(self._searched, Engines(self._searched, x[:2].clone()))
+        self._ledger.book("clean")
+        shared = self.aim, self.seed, (x[:64], y[:64]), self.supplies, self._ledger
+        workshop = Workshop(self._searched, self.threat, *shared, self._tracker.enter)
+        preparation = Preparation(workshop, lambda: model, self.plan.name)
+        with preparation.stage(self.plan.name):
+            self._suite = self.plan.suite.prepare(preparation)
+        self.threat, self._surrogates = workshop.threat, workshop.surrogates.meter
+        return model
 
-    def _referee(self, x: Tensor, y: Tensor) -> Referee:
+    def _referee(self, threat: Threat, x: Tensor, goal: Goal) -> Referee:
         if voter := self.plan.voter:
             predict = partial(voter[1].predict, self.subject.scores)
-            return VotingReferee(self._searched, self.threat, x, Untargeted(y), predict)
-        kind = RandomReferee if self._random else Referee
-        return kind(self.subject, self.threat, x, Untargeted(y))
+            return VotingReferee(self._searched, threat, x, goal, predict)
+        return (RandomReferee if self._random else Referee)(self.subject, threat, x, goal)
 
     def _attack(self, shard: Shard, referee: Referee) -> None:
         meter, start = self.subject.meter, self.subject.meter.passes
         with blamed_on(self.plan.name):
-            self.plan.suite.run(shard)
+            self._suite.run(shard)
         if meter.passes > self._ledger.passes:  # The suite worked outside any stage.
             shard.book(self.plan.name)
         self._convergence.add(referee.history, start, meter.passes)
@@ -142,10 +166,12 @@ class Run:
             subject.findings.note(
                 "vote", f"every figure is for the classifier that '{voter[0]}' makes of the model"
             )
+        success = self._tally.record(self.plan.shrinks, "gradients" not in self.plan.access)
         return RunRecord(
             model=model,
             data=self.data,
-            threat=ThreatRecord(norm=str(self.threat.norm), eps=self.threat.eps),
+            threat=ThreatRecord(norm=self.threat.spec, eps=self.threat.eps),
+            target=self.aim.target,
             suite=self.plan.suite_record,
             attacks=self.plan.attack_records,
             certifiers=self._provers.records,
@@ -153,12 +179,16 @@ class Run:
             shard_size=shard_size,
             environment=_environment(subject),
             clean_accuracy=self._clean / n,
-            robust_accuracy=self._robust / n,
+            robust_accuracy=self._robust / n if self.aim.target is None else None,
+            success=success if self.plan.attacked else None,
             certified_accuracy=self._verdicts.count("c") / n if self._provers.able else None,
             flags=list(subject.findings.flags.values()),
             notes=list(subject.findings.notes.values()),
             cost=Cost(
-                forward=subject.meter.forward, backward=subject.meter.backward, seconds=seconds
+                forward=subject.meter.forward,
+                backward=subject.meter.backward,
+                surrogate=self._surrogates.passes,
+                seconds=seconds,
             ),
             stages=list(self._ledger.stages.values()),
             convergence=self._convergence.curve,

@@ -4,24 +4,21 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
-
-import torch
-from torch import Tensor
 
 from epsball import seeds
 from epsball.errors import EpsballError, PluginError, brief
 from epsball.evaluation.progress import Tracker
 from epsball.evaluation.referee import Referee
 from epsball.evaluation.search import Search
-from epsball.loading.methods import FunctionAttack
+from epsball.loading.methods import check_fit
 from epsball.methods import Attack
 from epsball.options import label
 from epsball.records.run import Stage
 from epsball.target.counted import Target
 from epsball.target.engines import Engines
-from epsball.target.meter import Chunker, out_of_memory
+from epsball.target.meter import out_of_memory
 from epsball.target.subject import Subject
 from epsball.threat.ball import Threat
 
@@ -32,7 +29,7 @@ class Ledger:
     def __init__(self, subject: Subject) -> None:
         self.stages: dict[str, Stage] = {}
         self._subject = subject
-        self._mark = 0, 0, time.perf_counter()
+        self._mark = 0, 0, 0, time.perf_counter()
 
     @property
     def passes(self) -> int:
@@ -42,12 +39,13 @@ class Ledger:
     def book(self, name: str, breaks: int = 0) -> None:
         """Charges everything since the last entry to `name`."""
         meter = self._subject.meter
-        now = meter.forward, meter.backward, time.perf_counter()
+        now = meter.forward, meter.backward, meter.refereed, time.perf_counter()
         stage = self.stages.setdefault(name, Stage(name=name))
         stage.breaks += breaks
         stage.forward += now[0] - self._mark[0]
         stage.backward += now[1] - self._mark[1]
-        stage.seconds += now[2] - self._mark[2]
+        stage.referee += now[2] - self._mark[2]
+        stage.seconds += now[3] - self._mark[3]
         self._mark = now
 
 
@@ -77,6 +75,11 @@ class Shard:
         return self._referee.threat
 
     @property
+    def goal(self) -> str:
+        """The goal's name, such as `untargeted`."""
+        return self._referee.goal.name
+
+    @property
     def open(self) -> int:
         """How many examples are still unbroken."""
         return int(self._referee.open.sum())
@@ -94,20 +97,11 @@ class Shard:
         self._uses[name] += 1
         if self._uses[name] > 1:
             name = f"{name} #{self._uses[name]}"
-        if self.threat.norm not in attack.norms:
-            raise EpsballError(f"The attack '{name}' does not work in {self.threat.norm}.")
+        check_fit(name, attack, self.threat.norm, self.goal)
         with self.stage(name):
-            index = (self.search(name) if only is None else only.remaining())._index
-            generator = seeds.generator(index.device, *self._seed, name)
-
-            def work(part: slice) -> tuple[Tensor, ...]:
-                self._run(attack, index[part], generator, shrinking and attack.minimum_norm)
-                return ()
-
-            # A plain function holds the graph of all that it is given, so it gets one batch.
-            subject = self._referee.subject
-            whole = Chunker(len(self._referee.x), subject.findings)
-            (subject.chunker if isinstance(attack, FunctionAttack) else whole).map(len(index), work)
+            search = self.search(name)
+            index = (search if only is None else only.remaining())._index
+            replace(search, _index=index, _alone=shrinking).run(attack)
 
     def search(self, name: str) -> Search:
         """A search over the open examples, for a suite that drives the attack itself."""
@@ -134,17 +128,6 @@ class Shard:
 
     def advance(self, share: float) -> None:
         self._tracker.advance(share)
-
-    def _run(
-        self, attack: Attack, index: Tensor, generator: torch.Generator, shrinking: bool
-    ) -> None:
-        model = self._model.tuned() if attack.tuned else self._model
-        model = model.limited(attack.access, attack.query_budget(), len(index))
-        search = Search(model, generator, self._referee, index, attack.minimum_norm, shrinking)
-        candidates = attack.run(search)
-        model.settle()
-        if candidates is not None:
-            search.submit(candidates)
 
 
 @contextmanager

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from epsball import seeds
 from epsball.errors import EpsballError, some
+from epsball.evaluation.aiming import recorded_goal
 from epsball.evaluation.plan import Certifiers, voter_of
-from epsball.evaluation.referee import FRESH_DRAWS, chance_correct
+from epsball.evaluation.referee import FRESH_DRAWS, chance_unbroken, fresh_draws, share_of
 from epsball.evaluation.reproving import Reprover, recorded_certifiers
 from epsball.evaluation.shard import blamed_on
-from epsball.goals import Goal, Untargeted
+from epsball.goals import Goal
 from epsball.loading.examples import Examples, load_examples
 from epsball.loading.models import load_model, model_digest, names_code
 from epsball.loading.trust import remembered
@@ -25,7 +26,7 @@ from epsball.registry import Registry
 from epsball.target.borrow import borrowed, choose_device, exact_arithmetic
 from epsball.target.probe import examine
 from epsball.target.subject import Subject
-from epsball.threat.ball import Threat
+from epsball.threat.props import build_threat
 
 STANDARD_ERRORS = 4.5
 """How far a random model's accuracy may move on new draws. Honest runs fail once in 100,000."""
@@ -39,7 +40,9 @@ class Verification:
     tolerance: float
     """A verdict may miss by this share of the example's largest logit, which is rounding."""
     clean_accuracy: float = 0.0
-    robust_accuracy: float = 0.0
+    robust_accuracy: float | None = None
+    """None for a targeted run."""
+    success_rate: float = 0.0
     breaks: int = 0
     """How many adversarial inputs were confirmed."""
     certificates: int | None = None
@@ -159,23 +162,32 @@ def _replay(
     certifiers: Certifiers,
     certificates: bool,
 ) -> Verification:
-    threat, n = Threat(record.threat.norm, record.threat.eps), record.data.n
+    threat, n = build_threat(record.threat.norm, record.threat.eps), record.data.n
     voter, proven = voter_of(certifiers), record.certified_accuracy is not None
     found = Verification(n, subject.rounding, statistical=subject.random or bool(voter))
     reprover = Reprover(certifiers, subject, threat, record.seed)
     faults: dict[str, list[int]] = {}
-    clean = robust = 0.0
+    clean = robust = successes = 0.0
+    tried = 0
     for number, (x, y) in enumerate(examples.shards(record.shard_size)):
         start = number * record.shard_size
-        x, goal = x.to(subject.device), Untargeted(y.to(subject.device))
+        x, y = x.to(subject.device), y.to(subject.device)
+        goal = recorded_goal(record, y, shards[number])
+        # Every shard is held to the first one's artwork.
+        staged = threat.restored(shards[0], x).staged(
+            x, seeds.portable(record.seed, number, "poses")
+        )
         stored = shards[number]["adversarial"].to(subject.device)
         letters = record.verdicts[start : start + len(x)]
         wrong, broken, certified = (
             torch.tensor([letter == verdict for letter in letters], device=x.device)
             for verdict in "mbc"
         )
+        counted = ~wrong & goal.applies
+        tried += int(counted.sum())
         checks = {
-            "stored inputs are outside the threat": ~threat.allows(x, stored),
+            "stored inputs are outside the threat": ~staged.allows(x, stored),
+            "breaks are of their target's own class": broken & ~goal.applies,
             "examples are recorded as certified, but no certifier ran": certified & (not proven),
         }
         if proven and certificates:
@@ -184,8 +196,10 @@ def _replay(
             checks["certificates could not be shown again"] = unproven
             found.certificates = (found.certificates or 0) + int((certified & ~unproven).sum())
         if subject.random and not voter:
-            clean += float(chance_correct(subject, x, goal).sum())
-            robust += float(chance_correct(subject, stored, goal).sum())
+            clean += float(share_of(fresh_draws(subject, x), goal.correct).sum())
+            held = chance_unbroken(subject, stored, goal)
+            robust += float(held.sum())
+            successes += float((1 - held[counted]).sum())
             found.breaks += int(broken.sum())
         else:
             if voter:
@@ -196,7 +210,7 @@ def _replay(
                 "examples recorded as misclassified are correct": wrong & (before > 1),
                 "examples recorded as correct are misclassified": ~wrong & (before < -1),
                 "recorded breaks are classified correctly": broken & (after > 1),
-                "examples recorded as robust are broken": ~wrong & ~broken & (after < -1),
+                "examples recorded as robust are broken": counted & ~broken & (after < -1),
             }
             # Within rounding, the recorded verdict stands.
             correct = torch.where(before.abs() <= 1, ~wrong, before > 0)
@@ -204,14 +218,20 @@ def _replay(
             clean += int(correct.sum())
             robust += int((holds if record.attacked else holds & certified).sum())
             found.breaks += int((broken & ~holds).sum())
+            successes += int((counted & ~holds).sum())
         for fault, rows in checks.items():
             faults.setdefault(fault, []).extend((rows.nonzero()[:, 0] + start).tolist())
-    found.clean_accuracy, found.robust_accuracy = clean / n, robust / n
+    found.clean_accuracy, found.success_rate = clean / n, successes / max(1, tried)
+    found.robust_accuracy = robust / n if record.target is None else None
     found.problems = [
         f"{len(rows)} {fault} (numbers {some(map(str, rows))})"
         for fault, rows in faults.items()
         if rows
     ]
+    if record.success and not found.problems:
+        rate = record.success.rate if record.model.random else found.success_rate
+        if (record.success.examples, record.success.rate) != (tried, rate):
+            found.problems.append("the success rate does not follow from the verdicts")
     if (subject.random and not voter) or record.model.random:
         found.problems += _compare_accuracies(record, found)
     return found
@@ -225,9 +245,9 @@ def _margins(subject: Subject, x: Tensor, stored: Tensor, goal: Goal) -> tuple[T
     attacked[moved] = subject.reading.logits(subject.scores(stored[moved]))
     size = torch.cat([clean, attacked], 1).nan_to_num(0, 0, 0).abs().amax(1)
     unit = subject.rounding * size
-    # With all logits zero there is no rounding, and the tie is plainly wrong.
-    before, after = ((goal.margin(z) / unit).nan_to_num(-torch.inf) for z in (clean, attacked))
-    return before, after
+    # With all logits zero there is no rounding, and the tie is plain.
+    before, after = goal.clean_margin(clean) / unit, goal.margin(attacked) / unit
+    return before.nan_to_num(-torch.inf), after.where(~after.isnan(), 2.0 - 4 * goal.met(attacked))
 
 
 def _vote(voter: VotingCertifier, subject: Subject, x: Tensor, goal: Goal) -> Tensor:
@@ -240,13 +260,15 @@ def _vote(voter: VotingCertifier, subject: Subject, x: Tensor, goal: Goal) -> Te
 
 
 def _compare_accuracies(record: RunRecord, found: Verification) -> list[str]:
+    figures = [("clean accuracy", found.clean_accuracy, record.clean_accuracy, found.n)]
+    if found.robust_accuracy is not None and record.robust_accuracy is not None:
+        figures.append(("robust accuracy", found.robust_accuracy, record.robust_accuracy, found.n))
+    elif success := record.success:
+        figures.append(("success rate", found.success_rate, success.rate, max(1, success.examples)))
     # Two independent means of draws, each with a variance of at most a quarter.
-    allowed = STANDARD_ERRORS * (2 * 0.25 / (FRESH_DRAWS * found.n)) ** 0.5
+    spread = STANDARD_ERRORS * (2 * 0.25 / FRESH_DRAWS) ** 0.5 if found.statistical else 1e-9
     return [
-        f"the {kind} accuracy is {measured:.2%} on new draws, but {claimed:.2%} in the record"
-        for kind, measured, claimed in (
-            ("clean", found.clean_accuracy, record.clean_accuracy),
-            ("robust", found.robust_accuracy, record.robust_accuracy),
-        )
-        if abs(measured - claimed) > (allowed if found.statistical else 1e-9)
+        f"the {kind} is {measured:.2%} on new draws, but {claimed:.2%} in the record"
+        for kind, measured, claimed, n in figures
+        if abs(measured - claimed) > spread / n**0.5
     ]

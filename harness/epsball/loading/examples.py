@@ -35,7 +35,7 @@ class Examples:
         stop = min(stop, self.n)
         if isinstance(self.source, tuple):
             images, labels = (part[start:stop] for part in self.source)
-            return _images(_tensor(images, "images")), _labels(_tensor(labels, "labels"))
+            return _images(_tensor(images, "images")), class_indices(labels)
         items = [self.source[row] for row in range(start, stop)]
         if not all(isinstance(item, tuple | list) and len(item) >= 2 for item in items):
             raise EpsballError("Each item of a Dataset must be a pair (image, label).")
@@ -43,7 +43,7 @@ class Examples:
         x = _tensor(images, "images")
         if x.ndim == 3 and hasattr(images[0], "getbands"):  # Grey PIL images have no channel axis.
             x = x[:, None]
-        return _images(x), _labels(_tensor(labels, "labels"))
+        return _images(x), class_indices(labels)
 
     def shards(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         return (self.take(start, start + size) for start in range(0, self.n, size))
@@ -151,13 +151,15 @@ def _images(x: Tensor) -> Tensor:
     return x.clamp(0, 1).contiguous()
 
 
-def _labels(y: Tensor) -> Tensor:
+def class_indices(values: object, what: str = "labels") -> Tensor:
+    y = _tensor(values, what)
     if y.shape[1:].numel() != 1:
         raise EpsballError(
-            f"Labels must be one class index an image, but each has shape {tuple(y.shape[1:])}. "
-            "Multi-label targets are not supported; for one-hot labels, pass y.argmax(1)."
+            f"{what.title()} must be one class index an image, but each has shape "
+            f"{tuple(y.shape[1:])}. Multi-label targets are not supported; for one-hot labels, "
+            "pass y.argmax(1)."
         )
     whole = y.reshape(-1).long().clone()
     if (whole != y.reshape(-1)).any() or (whole < 0).any():
-        raise EpsballError("Labels must be class indices: whole numbers from 0.")
+        raise EpsballError(f"{what.title()} must be class indices: whole numbers from 0.")
     return whole

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from epsball import options
 from epsball.errors import EpsballError
-from epsball.methods import Attack, AttackFunction
+from epsball.methods import Attack, AttackFunction, Certifier, Suite
 from epsball.registry import Registry
+from epsball.threat.norms import NORMS
 
 if TYPE_CHECKING:
     from epsball.evaluation.search import Search
@@ -24,6 +25,7 @@ T = TypeVar("T")
 class FunctionAttack(Attack):
     """A plain function of `(model, x, y, threat)` that returns candidates like `x`."""
 
+    norms = NORMS
     tuned: ClassVar[bool] = False
     function: AttackFunction = field(repr=False)
 
@@ -32,6 +34,20 @@ class FunctionAttack(Attack):
         if candidates is None:
             raise EpsballError("it returned None, not a tensor of candidates")
         return candidates
+
+
+@dataclass(frozen=True)
+class Wrapper(Attack):
+    """An attack that runs another, named by its option `attack`, and shares its norms and goals."""
+
+    attack: object
+    inner: ClassVar[Attack]
+    """What `attack` names, not yet prepared."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        inner = resolve_attack(self.attack, Registry())[1]
+        vars(self).update(inner=inner, norms=inner.norms, goals=inner.goals)
 
 
 def resolve(
@@ -70,6 +86,14 @@ def resolve_attack(spec: object, registry: Registry) -> tuple[str, Attack]:
     if callable(attack) and not inspect.isclass(attack):
         return name, FunctionAttack(attack)
     raise EpsballError(f"'{name}' is neither an epsball.Attack nor a function.")
+
+
+def check_fit(name: str, method: Attack | Certifier | Suite, norm: str, goal: str) -> None:
+    """Refuses a method that has not declared the run's threat and goal."""
+    if norm not in method.norms:
+        raise EpsballError(f"'{name}' works in {', '.join(method.norms)}, not in {norm}.")
+    if goal not in method.goals:
+        raise EpsballError(f"'{name}' is {' or '.join(method.goals)}, and this run is {goal}.")
 
 
 def _name_of(kind: str, thing: object, registry: Registry) -> str:

@@ -1,22 +1,24 @@
 """Builds the model that a user names, with its weights and its normalisation."""
 
+import copy
 import hashlib
 import importlib
-import inspect
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from epsball.errors import EpsballError, brief, unknown
+from epsball.loading.functions import FunctionModel
 from epsball.loading.methods import resolve
 from epsball.loading.trust import remember, remembered
 from epsball.loading.weights import load_weights
@@ -59,25 +61,6 @@ class Normalized(nn.Module):
         return self.model(((x - self.mean.view(shape)) / self.std.view(shape)).to(x.dtype))
 
 
-class _Function(nn.Module):
-    """A plain function as a model. The modules that it closes over are frozen and hashed too."""
-
-    def __init__(self, function: Callable[[Tensor], object]) -> None:
-        super().__init__()
-        self.function = function
-        held = [getattr(function, "__self__", None), *getattr(function, "args", ())]
-        if inspect.isfunction(function):
-            variables = inspect.getclosurevars(function)
-            held += [*variables.nonlocals.values(), *variables.globals.values()]
-        self.held = nn.ModuleList(thing for thing in held if isinstance(thing, nn.Module))
-
-    def forward(self, x: Tensor) -> object:
-        return self.function(x)
-
-    def __deepcopy__(self, memo: object) -> "_Function":
-        raise TypeError("a function keeps calling the modules that it closes over")
-
-
 def load_model(
     model: object,
     registry: Registry,
@@ -108,7 +91,7 @@ def load_model(
     elif weights is not None:
         raise EpsballError("weights= needs a named model. Load them into a model object yourself.")
     elif callable(model) and not isinstance(model, type):
-        module = model if isinstance(model, nn.Module) else _Function(model)
+        module = model if isinstance(model, nn.Module) else FunctionModel(model)
         loaded = LoadedModel(module, {"name": getattr(model, "__name__", type(model).__name__)})
     else:
         raise EpsballError(f"The model must be an nn.Module or a name, not {type(model).__name__}.")
@@ -126,6 +109,20 @@ def load_model(
         loaded.module = Normalized(loaded.module, means, stds)
         loaded.origin |= {"mean": means, "std": stds}
     return loaded
+
+
+def load_surrogate(
+    victim: nn.Module, registry: Registry, model: object, weights: Path | None
+) -> nn.Module:
+    """`model`, or without one a copy of `victim` that holds other `weights`."""
+    if model is not None:
+        return load_model(model, registry, weights=weights).module
+    if weights is None:
+        raise EpsballError("name a surrogate (surrogate=MODEL), or other weights (weights=FILE)")
+    twin = copy.deepcopy(victim)
+    path = TrainingFolder(weights).weights_path if weights.is_dir() else weights
+    load_weights(twin.model if isinstance(twin, Normalized) else twin, path, None)
+    return twin
 
 
 def names_code(spec: str, registry: Registry) -> bool:
@@ -255,6 +252,8 @@ def _call(name: str, factory: Any) -> nn.Module:
         raise
     except Exception as error:
         raise EpsballError(f"Building the model {name} failed: {brief(error)}") from error
+    if isinstance(module, FunctionType | MethodType | partial):
+        return FunctionModel(module)
     if not isinstance(module, nn.Module):
         raise EpsballError(f"{name} must return an nn.Module, not {type(module).__name__}.")
     return module

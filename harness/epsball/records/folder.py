@@ -56,6 +56,8 @@ class RunFolder:
             shapes |= {"x": record.data.shape, "y": []}
         if record.certified_accuracy is not None:
             shapes |= {"radius": []}
+        if record.target is not None:
+            shapes |= {"target": []}
         shards = []
         for number, digest in enumerate(record.shards):
             path, rows = self.shard_path(number), min(size, n - number * size)

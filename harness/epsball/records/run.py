@@ -1,9 +1,10 @@
 """The record of one evaluation: `record.json` in a run folder."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from epsball.options import written
 from epsball.records.files import Strict, Versioned
 
 VERDICT_LETTERS = "mbco"
@@ -12,17 +13,19 @@ VERDICT_LETTERS = "mbco"
 Accuracy = Annotated[float, Field(ge=0, le=1)]
 Verdicts = Annotated[str, Field(pattern=f"^[{VERDICT_LETTERS}]+$")]
 """One letter an example."""
+TargetRecord = int | Literal["random", "least-likely", "given"] | None
 OptionValues = dict[str, bool | int | float | str | None]
 
 
 def check_figures(
-    verdicts: str, n: int, clean: float, robust: float, random: bool, attacked: bool = True
+    verdicts: str, n: int, clean: float, robust: float | None, random: bool, attacked: bool = True
 ) -> None:
     """A random model's accuracies are mean chances, so its verdicts do not fix them."""
     if len(verdicts) != n:
         raise ValueError(f"there are {len(verdicts)} verdicts for {n} examples")
     standing = verdicts.count("c") + attacked * verdicts.count("o")
-    if not random and ((n - verdicts.count("m")) / n, standing / n) != (clean, robust):
+    follow = (n - verdicts.count("m")) / n == clean and robust in (None, standing / n)
+    if not random and not follow:
         raise ValueError("the accuracies do not follow from the verdicts")
 
 
@@ -56,6 +59,7 @@ class DataRecord(Strict):
 
 class ThreatRecord(Strict):
     norm: str
+    """A norm, or a prop with its options."""
     eps: float = Field(ge=0)
 
 
@@ -65,12 +69,7 @@ class MethodRecord(Strict):
     options: OptionValues = Field(default_factory=dict)
 
     def __str__(self) -> str:
-        given = ",".join(
-            f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
-            for key, value in self.options.items()
-            if value is not None
-        )
-        spec = f"{self.name}:{given}" if given else self.name
+        spec = written(self.name, self.options)
         return spec if self.version is None else f"{spec} (v{self.version})"
 
 
@@ -96,17 +95,43 @@ class Stage(Strict):
     certified: int = 0
     forward: int = 0
     backward: int = 0
+    referee: int = 0
+    """How many of the forward passes were the referee's."""
     seconds: float = 0
 
 
 class Cost(Strict):
     forward: int
     backward: int
+    surrogate: int = 0
+    """Passes through other models than the evaluated one. `passes` leaves them out."""
     seconds: float
 
     @property
     def passes(self) -> int:
         return self.forward + self.backward
+
+
+class QueryRecord(Strict):
+    total: int
+    """What the attacks spent on all the examples."""
+    median: int | None
+    """What a break took."""
+    curve: list[tuple[int, Accuracy]]
+    """Pairs of queries an example, and the success rate by then."""
+
+
+class SuccessRecord(Strict):
+    examples: int = Field(ge=0)
+    """Those that are correct when clean, and not of their target's class."""
+    rate: Accuracy
+    """The share of them that were broken."""
+    control_rate: Accuracy | None = None
+    """The same for a random artwork, under a prop."""
+    median_distance: float | None = None
+    """For a minimum-norm attack that ran alone and broke half of them."""
+    queries: QueryRecord | None = None
+    """Where every attack had scores or labels only."""
 
 
 class RunRecord(Versioned):
@@ -116,6 +141,7 @@ class RunRecord(Versioned):
     model: ModelRecord
     data: DataRecord
     threat: ThreatRecord
+    target: TargetRecord = None
     suite: MethodRecord | None
     attacks: list[MethodRecord]
     """The attacks that ran in place of a suite."""
@@ -124,8 +150,9 @@ class RunRecord(Versioned):
     shard_size: int = Field(ge=1)
     environment: Environment
     clean_accuracy: Accuracy
-    robust_accuracy: Accuracy
-    """Where no attack ran, only certified examples count."""
+    robust_accuracy: Accuracy | None
+    """None for a targeted run. Where no attack ran, only certified examples count."""
+    success: SuccessRecord | None = None
     certified_accuracy: Accuracy | None = None
     """None unless a certifier supports the model."""
     flags: list[str]
@@ -146,6 +173,13 @@ class RunRecord(Versioned):
     def _figures_follow_from_verdicts(self) -> Self:
         n, figures = self.data.n, (self.clean_accuracy, self.robust_accuracy)
         check_figures(self.verdicts, n, *figures, self.model.random, self.attacked)
+        targeted, success = self.target is not None, self.success
+        if targeted != (self.robust_accuracy is None) or (targeted and not success):
+            raise ValueError("a run has a robust accuracy, or else a target and a success rate")
+        breaks = self.verdicts.count("b")
+        exact = targeted and not self.model.random
+        if exact and success and success.rate != breaks / max(1, success.examples):
+            raise ValueError("the success rate does not follow from the verdicts")
         if self.certified_accuracy not in (None, self.verdicts.count("c") / n):
             raise ValueError("the certified accuracy does not follow from the verdicts")
         return self

@@ -20,7 +20,8 @@ SECONDS_BETWEEN_LINES = 30
 
 def describe(progress: Progress, elapsed: float) -> str:
     """The running figure, the time left once it can be guessed, and the stage."""
-    parts = [f"{progress.robust_accuracy:.2%} robust so far"]
+    accuracy = progress.robust_accuracy
+    parts = [] if accuracy is None else [f"{accuracy:.2%} robust so far"]
     if progress.done > 0:
         parts.append(f"about {duration(elapsed * (1 / progress.done - 1))} left")
     return printable(", ".join([*parts, progress.stage]))

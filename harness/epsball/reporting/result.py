@@ -15,6 +15,7 @@ def summary(result: Result) -> dict[str, object]:
     return {
         "clean_accuracy": result.clean_accuracy,
         "robust_accuracy": result.robust_accuracy,
+        "success_rate": result.success_rate,
         "certified_accuracy": result.certified_accuracy,
         "interval": result.interval,
         "n": result.n,
@@ -32,6 +33,8 @@ def show(result: Result) -> None:
 
     search = f"suite {record.suite}" if record.suite else "plain attacks"
     search = search if record.attacked else "no attack"
+    if record.target is not None:
+        search += f", target {record.target}"
     line(
         f"{record.model.name} on {result.n:,} examples of {record.data.name}, {result.threat}, "
         f"{search}, {record.environment.device}"
@@ -45,21 +48,49 @@ def show(result: Result) -> None:
     if radii := [(f"{radius:g}", f"{share:.2%}") for radius, share in _by_radius(result)]:
         screen.print(table([f"{record.threat.norm} radius", "Certified"], radii, numbers=2))
         line("")
-    low, high = result.interval
+    if len(curve := result.success_by_queries) > 1:
+        steps = [(f"{queries:,}", f"{rate:.2%}") for queries, rate in curve]
+        screen.print(table(["Queries", "Success"], steps, numbers=2))
+        line("")
     line(f"Clean accuracy   {result.clean_accuracy:.2%}")
-    headline = "Robust accuracy" if record.attacked else "Certified"
-    line(
-        f"{headline:17}{result.robust_accuracy:.2%}  (95% interval {low:.2%} to {high:.2%})", "bold"
-    )
-    for text in _certificate_lines(record):
+    line(_headline(result), "bold")
+    for text in (*_success_lines(result), *_certificate_lines(record)):
         line(text)
-    line(f"Cost             {result.cost.passes:,} passes in {duration(result.cost.seconds)}")
+    cost = result.cost
+    apart = f", and {cost.surrogate:,} through surrogates" if cost.surrogate else ""
+    line(f"Cost             {cost.passes:,} passes in {duration(cost.seconds)}{apart}")
     for flag in result.flags:
         line(f"Flag: {flag}", "yellow")
     for note in result.notes:
         line(f"Note: {note}", "dim")
     if result.folder:
         line(f"Stored in {result.folder}")
+    elif result.artwork is not None:
+        line("To keep a picture of the artwork, give --out.")
+
+
+def _headline(result: Result) -> str:
+    name = "Robust accuracy" if result.record.attacked else "Certified"
+    figure, (low, high) = result.robust_accuracy, result.interval
+    if figure is None:
+        name, figure = "Success rate", result.success_rate
+    return f"{name:17}{figure:.2%}  (95% interval {low:.2%} to {high:.2%})"
+
+
+def _success_lines(result: Result) -> Iterator[str]:
+    if not (success := result.record.success):
+        return
+    if result.record.target is not None:
+        yield f"{'':17}of the {success.examples:,} correct examples that are not of their target"
+    elif success.queries or success.control_rate is not None:
+        yield f"Success rate     {success.rate:.2%} of the {success.examples:,} correct examples"
+    if success.control_rate is not None:
+        yield f"Control          {success.control_rate:.2%} with a random {result.threat.norm}"
+    if success.median_distance is not None:
+        yield f"Median distance  {success.median_distance:.4g}"
+    if (queries := success.queries) and queries.total:
+        median = "" if queries.median is None else f", and {queries.median:,} for the median break"
+        yield f"Queries          {queries.total:,} in all{median}"
 
 
 def _counts(record: RunRecord) -> dict[str, int]:
@@ -93,7 +124,7 @@ def _stage_rows(record: RunRecord) -> list[dict[str, str]]:
         row = {"Stage": stage.name, "Broken": f"{stage.breaks:,}"}
         if record.certified_accuracy is not None:
             row["Certified"] = f"{stage.certified:,}"
-        if record.attacked:
+        if record.attacked and record.target is None:
             # A random model's accuracy is known only after the fresh draws.
             row["Standing"] = "-" if record.model.random else f"{standing / record.data.n:.2%}"
         passes = f"{stage.forward + stage.backward:,}"

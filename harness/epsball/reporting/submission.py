@@ -21,6 +21,8 @@ def entry_of(
     record = folder.read_record()
     if not record.attacked:
         raise EpsballError(f"No attack ran in {run}. Make the entry from `epsball evaluate`.")
+    if record.robust_accuracy is None:
+        raise EpsballError(f"{run} is a targeted run, so it has no robust accuracy to list.")
     if record.model.vote:
         raise EpsballError(
             f"{run} measured the classifier that '{record.model.vote}' makes of the model, and "

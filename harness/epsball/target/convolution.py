@@ -1,17 +1,19 @@
-"""A faster input gradient for strided convolutions with few input channels, on a CPU.
+"""Faster convolutions on a CPU: for single images, and for the gradient of a strided first layer.
 
 oneDNN vectorises that gradient across input channels, so on an image's one or three it costs
 several times the forward pass. The same gradient is an ordinary convolution of the output's
 gradient, with one output channel for each input channel and position within a stride.
 """
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad, pixel_shuffle
 
 MOST_CHANNELS = 4
+MOST_UNFOLDED = 20_480
+"""Up to this many values in one image, setting oneDNN up costs more than it saves."""
 
 
 class PhasedConv2d(nn.Conv2d):
@@ -21,6 +23,15 @@ class PhasedConv2d(nn.Conv2d):
         if not (input.requires_grad and input.ndim == 4):
             return conv2d(input, weight, bias, self.stride, self.padding)
         output: Tensor = _Convolution.apply(input, self)
+        return output
+
+
+class UnfoldedConv2d(nn.Conv2d):
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim != 4 or input.shape[0] != 1 or input.numel() > MOST_UNFOLDED:
+            return super().forward(input)
+        shape = self.kernel_size, self.bias, self.stride, self.padding
+        output: Tensor = torch.ops.aten.thnn_conv2d.default(input, self.weight, *shape)
         return output
 
 
@@ -57,12 +68,24 @@ def phase_convolutions(model: nn.Module) -> int:
     return len(suitable)
 
 
-def _suits(conv: nn.Module) -> bool:
+def unfold_convolutions(model: nn.Module) -> int:
+    """Makes each plain convolution a matrix product on a single image; returns how many."""
+    suitable = [module for module in model.modules() if _plain(module)]
+    for conv in suitable:
+        conv.__class__ = UnfoldedConv2d
+    return len(suitable)
+
+
+def _plain(conv: nn.Module) -> TypeGuard[nn.Conv2d]:
     return (
         type(conv) is nn.Conv2d
         and conv.weight.is_cpu
-        and conv.in_channels <= MOST_CHANNELS
-        and 1 < conv.stride[0] == conv.stride[1]
         and not isinstance(conv.padding, str)
         and (conv.groups, conv.dilation, conv.padding_mode) == (1, (1, 1), "zeros")
+    )
+
+
+def _suits(conv: nn.Module) -> bool:
+    return (
+        _plain(conv) and conv.in_channels <= MOST_CHANNELS and 1 < conv.stride[0] == conv.stride[1]
     )

@@ -11,18 +11,16 @@ from torch import Tensor, nn
 
 from epsball import seeds
 from epsball.ascent import Loss, Objective, Slope
-from epsball.errors import EpsballError, unknown
+from epsball.errors import unknown
 from epsball.target.engines import Engine, Engines, Lens
+from epsball.target.faults import Faults
+from epsball.target.queries import AccessError, Queries
 from epsball.target.subject import Subject
 
 
 class Pull(Protocol):
     def __call__(self, loss: Tensor, /, *, again: bool = False) -> Tensor:
         """The input gradient of each row's `loss`. Pass `again` if another will follow."""
-
-
-class AccessError(EpsballError):
-    """A plugin asked for more than it declared."""
 
 
 class Target(nn.Module):
@@ -37,8 +35,10 @@ class Target(nn.Module):
         self._engine: Engine = engines.own
         self._lens: Lens | None = None
         self._access = "gradients"
-        self._queries: _Queries | None = None
-        self._faults = torch.zeros(2, device=subject.device)
+        self._queries: Queries | None = None
+        self._faults = Faults(subject.device)
+        self.draws: int | None = None
+        """How many calls of a random model a gradient averages, where `averaged` has set it."""
 
     @property
     def classes(self) -> int:
@@ -63,11 +63,18 @@ class Target(nn.Module):
         """How far rounding may move a logit, as a share of an example's largest one."""
         return self._subject.rounding
 
+    @property
+    def metered(self) -> bool:
+        """Whether its calls count as queries."""
+        return self._queries is not None
+
     def tuned(self, *, approximate: bool = False) -> Self:
         """The same model on a faster private copy, where one has been shown to match it.
 
         With `approximate`, a GPU may also lower the precision.
         """
+        if self._lens:  # A lens was made for the model as its author wrote it.
+            return self
         twin = copy.copy(self)
         twin._engine = self._engines.tuned(approximate)
         return twin
@@ -79,16 +86,29 @@ class Target(nn.Module):
         twin._lens = lens
         return twin
 
+    def averaged(self, draws: int) -> Self:
+        """The same model, with every gradient of a random one averaged over `draws` calls."""
+        twin = copy.copy(self)
+        twin.draws = draws if self.random else None
+        return twin
+
     def same_draws(self) -> AbstractContextManager[None]:
         """Inside each such block a random model makes the same draws, if it uses global ones."""
         return seeds.forked(self._subject.device, "the same draws")
 
-    def limited(self, access: str, budget: int | None, examples: int) -> Self:
-        """The same model with less access, and at most `budget` queries an example."""
+    def limited(self, access: str, queries: Queries | None = None) -> Self:
+        """The same model with less access, and with its calls charged to `queries`."""
         self._need_gradients("changed its access")
         twin = copy.copy(self)
-        twin._access = access
-        twin._queries = None if budget is None else _Queries(budget, examples, self.anchor.device)
+        twin._access, twin._queries = access, self._queries or queries
+        return twin
+
+    def for_rows(self, rows: Tensor | slice) -> Self:
+        """The same model, for a search that has kept only `rows`."""
+        if self._queries is None:
+            return self
+        twin = copy.copy(self)
+        twin._queries = self._queries[rows]
         return twin
 
     def forward(self, x: Tensor, rows: Tensor | None = None) -> Tensor:
@@ -96,7 +116,7 @@ class Target(nn.Module):
         if x.requires_grad and torch.is_grad_enabled():
             self._need_gradients("asked for a gradient")
             x = x.view_as(x)
-            x.register_hook(self._mend)
+            x.register_hook(self._faults.mend)
         if not len(x):
             return x.new_empty(0, self.classes)
         self._charge(len(x), rows)
@@ -106,7 +126,9 @@ class Target(nn.Module):
     def shown(self, logits: Tensor) -> Tensor:
         """As much of `logits` as this access reveals."""
         if self._access == "labels":
-            return torch.zeros_like(logits).scatter_(1, logits.argmax(1, keepdim=True), 1)
+            # An output with no one winner has no label, and comes back as not finite.
+            highest = (logits == logits.amax(1, keepdim=True)).to(logits.dtype)
+            return highest / (highest.sum(1, keepdim=True) == 1)
         return logits
 
     def differentiate(
@@ -163,16 +185,7 @@ class Target(nn.Module):
         """Reads what was tallied on the device. The harness calls this between attacks."""
         if self._queries:
             self._queries.check()
-        non_finite, zero = self._faults.tolist()
-        self._faults.zero_()
-        if non_finite:
-            self._subject.findings.flag(
-                "nan-gradients", "some gradient entries were NaN or infinite, and were replaced"
-            )
-        if zero:
-            self._subject.findings.flag(
-                "zero-gradients", "the gradient was zero on a whole batch of images"
-            )
+        self._faults.report(self._subject.findings)
 
     def _differentiate(
         self, x: Tensor, use: Callable[[Tensor, Pull, slice], tuple[Tensor, ...]], once: bool
@@ -206,20 +219,15 @@ class Target(nn.Module):
         if gradient is None:
             self._subject.findings.flag("missing-gradients", "the model gives no input gradient")
             return torch.zeros_like(leaf)
-        return self._mend(gradient)
-
-    def _mend(self, gradient: Tensor) -> Tensor:
-        low, high = gradient.aminmax()
-        # One image alone can sit where every unit is off, so that is no sign of masking.
-        flat = (high == low) & (high == 0) & (len(gradient) >= 4)
-        self._faults += torch.stack([~(high - low).isfinite(), flat])
-        # An infinite entry keeps its sign for Linf steps, without swamping L2 ones.
-        return gradient.contiguous().nan_to_num(0, 1e-20, -1e-20)
+        return self._faults.mend(gradient)
 
     def _logits(self, x: Tensor, once: bool = False) -> Tensor:
-        logits = self._engine.logits(x, self._lens, once)
-        _count_backward(self._subject, logits)
-        return logits
+        # `slope` averages the loss, and so makes its own draws.
+        count = 1 if once or not x.requires_grad else self.draws or 1
+        draws = [self._engine.logits(x, self._lens, once) for _ in range(count)]
+        for logits in draws:
+            _count_backward(self._subject, logits)
+        return draws[0] if count == 1 else torch.stack(draws).mean(0)
 
     def _need_gradients(self, deed: str) -> None:
         if self._access != "gradients":
@@ -254,25 +262,3 @@ def _count_backward(subject: Subject, *outputs: Tensor) -> None:
         torch.autograd.graph.register_multi_grad_hook(
             live, lambda _: subject.meter.count(backward=count), mode="any"
         )
-
-
-class _Queries:
-    """A query budget: in total at every call, and by example between attacks."""
-
-    def __init__(self, budget: int, examples: int, device: torch.device) -> None:
-        self.budget, self.left = budget, budget * examples
-        self.used = torch.zeros(examples, dtype=torch.long, device=device)
-
-    def charge(self, count: int, rows: Tensor | None) -> None:
-        self.left -= count
-        if rows is not None:
-            self.used.index_add_(0, rows, torch.ones_like(rows))
-        if self.left < 0:
-            self._refuse()
-
-    def check(self) -> None:
-        if (self.used > self.budget).any():
-            self._refuse()
-
-    def _refuse(self) -> None:
-        raise AccessError(f"it went over its budget of {self.budget} queries an example")

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from epsball import seeds
-from epsball.target.convolution import phase_convolutions
+from epsball.target.convolution import phase_convolutions, unfold_convolutions
 from epsball.target.graphs import Replays, capture_cuda
 from epsball.target.squashing import BeforeSquashing
 from epsball.target.subject import Subject
-from epsball.target.tuning import fold_batch_norms, private_copy, to_channels_last
+from epsball.target.tuning import fold_batch_norms, plain_state, private_copy, to_channels_last
 
 Lens = Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]
 """Given a function from images to logits, and images, calls it and returns the logits.
@@ -59,7 +59,8 @@ class Engine:
         reading = self.subject.reading
         if not reading.probabilities:
             return self.scores(x)
-        with BeforeSquashing() as seen:
+        seen = BeforeSquashing()
+        with seen:
             scores = self.scores(x)
         return seen.logits(reading.logits(scores), one_output=reading.threshold is not None)
 
@@ -90,8 +91,14 @@ class Engines:
         if self._sample.ndim != 4 or not convolutions:
             return self.own
         wide = sum(conv.in_channels >= WIDE_CHANNELS for conv in convolutions)
-        channels_last = wide >= WIDE_LAYERS or subject.device.type == "cuda"
+        channels_last = (
+            wide >= WIDE_LAYERS and len(self._sample) > 1
+        ) or subject.device.type == "cuda"
+        before = plain_state(subject.module)
         expected = self._sample_scores(self.own)
+        # A model that takes note of its calls, as one that counts them does, must see them all.
+        if plain_state(subject.module) != before:
+            return self.own
         attempts = (True, channels_last), (True, False), (False, channels_last)
         for attempt in dict.fromkeys(attempts):
             # A model that cannot be copied, or that a change upsets, is searched as it is.
@@ -110,6 +117,8 @@ class Engines:
         if channels_last:
             to_channels_last(engine.module)
             changes.append("channels last")
+        elif len(self._sample) == 1 and unfold_convolutions(engine.module):
+            changes.append("convolutions for single images")
         elif not self._subject.random and phase_convolutions(engine.module):
             changes.append("a faster first layer")
         return engine, changes

@@ -15,6 +15,8 @@ class Meter:
 
     forward: int = 0
     backward: int = 0
+    refereed: int = 0
+    """How many of the forward passes were the referee's."""
     listener: Callable[[int], None] | None = None
 
     @property

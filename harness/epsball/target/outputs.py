@@ -19,6 +19,8 @@ class Reading:
     threshold: float | None = None
     """For a single output: the value above which the class is 1."""
     probabilities: bool = False
+    labels: int | None = None
+    """For a model that returns only a label: how many classes there are."""
 
     def scores(self, output: object, n: int) -> Tensor:
         """The model's own scores, one column a class, in float32 or better."""
@@ -30,6 +32,8 @@ class Reading:
         return self.table(scores)
 
     def table(self, scores: Tensor) -> Tensor:
+        if self.labels:
+            return (scores.long() == torch.arange(self.labels, device=scores.device)).float()
         if scores.dtype != torch.float64:
             scores = scores.float()
         if self.threshold is None:

@@ -25,17 +25,25 @@ FULL_BATCH = 32
 BATCH_LIMITS = {"cpu": (2, 500), "cuda": (2, 1000)}
 
 
+class TryAgain(Exception):
+    """A model's first call failed, and it will take its input in another form the next time."""
+
+
 def examine(
     module: nn.Module,
     x: Tensor,
     y: Tensor,
     *,
     classes: int | None = None,
+    fewest_classes: int = 2,
     batch_size: int | None = None,
     output: str | int | None = None,
     threshold: float | None = None,
 ) -> Subject:
-    """Studies a frozen `module` on the first examples, which are on the run's device."""
+    """Studies a frozen `module` on the first examples, which are on the run's device.
+
+    A model that returns only labels is taken to have `classes`, or else `fewest_classes`.
+    """
     floats = [t.dtype for t in tensors_of(module) if t.is_floating_point()]
     findings = Findings()
     chunker = Chunker(batch_size or SAMPLE, findings)
@@ -44,13 +52,20 @@ def examine(
     sample = torch.cat([x[: SAMPLE - 1], noise])
     try:
         before = seeds.fingerprint(x.device)
-        tables, held = _first_call(subject, sample)
+        try:
+            tables, held = _first_call(subject, sample)
+        except TryAgain:
+            tables, held = _first_call(subject, sample)
         draws = seeds.fingerprint(x.device) != before
         evidence = _first_call(subject, x[:64])[0] if len(tables) > 1 else tables
         key = choose_part(evidence, y[:64], classes, None if output is None else str(output))
         if len(tables) > 1 and output is None and key != "logits":
             findings.note("output", f"part {key} of the model's output was read as the logits")
-        _read(subject, sample, key, tables[key], threshold)
+        if tables[key].shape[1] == 1 and not tables[key].is_floating_point():
+            subject.classes = classes or max(2, fewest_classes)
+            subject.reading = Reading(key, labels=subject.classes)
+        else:
+            _read(subject, sample, key, tables[key], threshold)
         _check_classes(subject, classes)
         _find_dependence(subject, sample, subject.reading.table(tables[key]), draws)
     except EpsballError:
@@ -111,8 +126,6 @@ def _read(
             raise EpsballError(f"A threshold needs one output, but the model has {table.shape[1]}.")
         sums = table.float().sum(1)
         probabilities = bounded and bool(((sums - 1).abs() < 1e-4 + subject.rounding).all())
-    elif not table.is_floating_point():
-        raise EpsballError("The model returns integers. It must return scores, not class labels.")
     else:
         # A small logit can lie in [0, 1] on a few images, but not on wild inputs as well.
         with suppress(Exception):

@@ -13,6 +13,27 @@ def private_copy(model: nn.Module) -> nn.Module:
     return copy.deepcopy(model).requires_grad_(False)
 
 
+def plain_state(model: nn.Module) -> list[object]:
+    """Changes when a call leaves a trace in the model, or in an object that it or a hook holds."""
+    holders: list[object] = list(model.modules())
+    for module in model.modules():
+        hooks = [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
+        holders += [*vars(module).values(), *(getattr(h, "__self__", h) for h in hooks)]
+    values = [value for holder in holders for value in getattr(holder, "__dict__", {}).values()]
+    return [_trace(value) for value in (*values, *model.buffers())]
+
+
+def _trace(value: object) -> object:
+    if isinstance(value, int):
+        return value
+    if isinstance(value, Tensor):
+        return value.item() if value.numel() == 1 else None
+    if isinstance(value, list | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return len(value), [item for item in items if isinstance(item, int)]
+    return None
+
+
 def to_channels_last(model: nn.Module) -> None:
     for module in model.modules():
         if isinstance(module, nn.Conv2d):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from epsball.errors import EpsballError, PluginError
 from epsball.loading.models import model_digest
 from epsball.testing.strategies import Case, cases
-from epsball.threat.norms import named
+from epsball.threat.props import measure_of
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ def try_cases(
     fixed: Callable[[str], list[Case]],
 ) -> None:
     """Runs each fixed and drawn case twice. The plugin must neither fail nor vary."""
-    chosen = [named(norm) for norm in ([norms] if isinstance(norms, str) else norms or declared)]
+    chosen = list(map(measure_of, [norms] if isinstance(norms, str) else norms or declared))
     if unsupported := set(chosen) - set(declared):
         raise EpsballError(f"'{name}' does not work in {', '.join(sorted(unsupported))}.")
 

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from epsball.testing.samples import IMAGE_KINDS, MODEL_KINDS, Shape, make_images, make_model
 from epsball.threat.ball import Threat
-from epsball.threat.norms import LINF, NORMS, named
+from epsball.threat.norms import LINF, NORMS
+from epsball.threat.props import build_threat, measure_of
 
 _SEEDS = st.integers(0, 2**16)
 _CLASSES = st.sampled_from([2, 3, 4, 10])
@@ -35,13 +36,16 @@ def images(shape: Shape, dtype: torch.dtype = torch.float32) -> st.SearchStrateg
 
 def budgets(norm: str = "Linf") -> st.SearchStrategy[float]:
     """Values of eps, from 0 to more than the box needs."""
-    most = 1.0 if named(norm) == LINF else 40.0
+    measure = measure_of(norm)
+    if measure in NORMS and measure.order == 0:
+        return (st.sampled_from([0, 1, 2, 1000]) | st.integers(0, 40)).map(float)
+    most = 40.0 if measure in NORMS and measure != LINF else 1.0
     usual = st.sampled_from([0.0, 1e-7, 1 / 255, 8 / 255, 0.3, 0.5, most])
     return usual | st.floats(0, most, allow_subnormal=False)
 
 
 def threats(norms: Sequence[str] = NORMS) -> st.SearchStrategy[Threat]:
-    return st.one_of([st.builds(Threat, st.just(norm), budgets(norm)) for norm in norms])
+    return st.one_of([st.builds(build_threat, st.just(norm), budgets(norm)) for norm in norms])
 
 
 def tiny_models(shape: Shape, dtype: torch.dtype = torch.float32) -> st.SearchStrategy[nn.Module]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -34,11 +35,37 @@ class Threat:
                 f"Linf eps {self.eps:g} is more than the whole pixel range, which is [0, 1]. "
                 f"Did you mean {self.eps:g}/255?"
             )
+        if self.norm.order == 0 and not self.eps.is_integer():
+            raise EpsballError(f"{self.norm} eps is a count of changes, so it cannot be {eps}.")
 
     def __str__(self) -> str:
         levels = self.eps * 255
         whole = abs(levels - round(levels)) < 1e-9 and round(self.eps, 4) != self.eps
         return f"{self.norm} {round(levels)}/255" if whole else f"{self.norm} {self.eps:g}"
+
+    @property
+    def spec(self) -> str:
+        """What builds it again, with `eps`."""
+        return str(self.norm)
+
+    def staged(self, x: Tensor, generator: torch.Generator) -> Self:
+        """The threat as it applies to one shard's images. A ball is the same everywhere."""
+        return self
+
+    def of(self, rows: Tensor) -> Self:
+        """The staged threat for some of its rows."""
+        return self
+
+    def control(self, x: Tensor) -> Tensor | None:
+        """Candidates made with no knowledge of the model, where an attack is shown beside some."""
+        return None
+
+    def evidence(self) -> dict[str, Tensor]:
+        """What a stored shard must hold for `restored` to give this threat again."""
+        return {}
+
+    def restored(self, evidence: dict[str, Tensor], x: Tensor) -> Self:
+        return self
 
     def distance(self, x: Tensor, candidates: Tensor) -> Tensor:
         """Each candidate's distance from its clean input, in float64."""
@@ -50,10 +77,13 @@ class Threat:
 
     def nearly_allows(self, x: Tensor, candidates: Tensor) -> Tensor:
         """Whether each candidate is allowed, or outside by float32 rounding alone."""
-        steps: float = FLOAT32_STEP * x.shape[1:].numel() ** (1 / self.norm.order)
-        slack = EPS_ROUNDING * self.eps + steps
-        in_ball = self.distance(x, candidates) <= self.eps + slack
-        return in_ball & (_outside_box(candidates) <= EPS_ROUNDING * self.eps + FLOAT32_STEP)
+        order = self.norm.order
+        steps: float = order and FLOAT32_STEP * x.shape[1:].numel() ** (1 / order)
+        in_ball = self.distance(x, candidates) <= self.eps + self._rounding + steps
+        return in_ball & self.nearly_in_box(candidates)
+
+    def nearly_in_box(self, candidates: Tensor) -> Tensor:
+        return _outside_box(candidates) <= self._rounding + FLOAT32_STEP
 
     def objection(self, x: Tensor, candidates: Tensor) -> str:
         """Why the worst of these candidates is not allowed."""
@@ -78,8 +108,8 @@ class Threat:
         return pulled
 
     def project(self, x: Tensor, candidates: Tensor) -> Tensor:
-        """The candidates projected onto the ball around `x`, then onto the box."""
-        return (x + self.norm.project(candidates - x, self.eps)).clamp(0, 1)
+        """The candidates' nearest points in both the ball around `x` and the box."""
+        return self.norm.nearest(x, candidates, self.eps)
 
     def around(self, x: Tensor) -> "Region":
         """The allowed inputs near `x`, prepared for a loop that projects many times."""
@@ -87,6 +117,10 @@ class Threat:
             return Region(self, x)
         eps = torch.tensor(self.eps, dtype=torch.float64, device=x.device)
         return Region(self, x, (_moved(x, -eps).clamp_(min=0), _moved(x, eps).clamp_(max=1)))
+
+    @property
+    def _rounding(self) -> float:
+        return EPS_ROUNDING * self.eps if self.norm.order else 0
 
 
 def _outside_box(candidates: Tensor) -> Tensor:
@@ -118,10 +152,10 @@ class Region:
     def project_(self, point: Tensor) -> Tensor:
         """Projects `point` onto the region, reusing its memory where possible."""
         if self.corners is None:
-            return self.threat.project(self.x, point)
+            return self.threat.norm.confine(self.x, point, self.threat.eps)
         return point.clamp_(*self.corners)
 
     def sample(self, generator: torch.Generator | None) -> Tensor:
-        """Uniform draws from the ball, cut to the box."""
+        """Uniform draws from the ball, cut to the box. In L0, random changes to eps values."""
         unit = self.threat.norm.sample(self.x, generator)
         return self.project_(torch.add(self.x, unit, alpha=self.threat.eps))

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from epsball import Attack, Count, Loss, Region, Search, Slope, StepRule, assign, per_row
-from epsball_plugins.attacks.losses import ratio_loss
+from epsball import GOALS, Attack, Count, Loss, Region, Search, Slope, StepRule, assign, per_row
+from epsball_plugins.attacks.apgd_l1 import climb_in_l1
+from epsball_plugins.attacks.losses import ratio_loss, smooth_loss
 from epsball_plugins.attacks.starts import on_sphere
 
 
@@ -61,8 +62,16 @@ class AutoStep(StepRule):
         self.rises.zero_()
 
 
+def _climb(search: Search, loss: Loss, steps: int, draws: int | None) -> None:
+    start = on_sphere(search)
+    search.ascend(loss, start, AutoStep(start, search.threat.eps, steps), steps, draws=draws)
+
+
 @dataclass(frozen=True)
 class _APGD(Attack):
+    norms = "Linf", "L2", "L1"
+    goals = GOALS
+    paper = "arxiv.org/abs/2003.01690"
     steps: Count = 100
     restarts: Count = 1
     draws: Count | None = None
@@ -70,19 +79,18 @@ class _APGD(Attack):
     @abstractmethod
     def loss(self, search: Search, rank: int) -> Loss: ...
 
-    def rounds(self, classes: int) -> int:
+    def rounds(self, ways: int) -> int:
         return 1
 
     def run(self, search: Search) -> None:
-        for rank in range(self.rounds(search.model.classes)):
+        climb = climb_in_l1 if search.threat.norm == "L1" else _climb
+        for rank in range(self.rounds(search.goal.ways(search.model.classes))):
             for _ in range(self.restarts):
                 if left := search.remaining():
-                    start = on_sphere(left)
-                    rule = AutoStep(start, left.threat.eps, self.steps)
-                    left.ascend(self.loss(left, rank), start, rule, self.steps, draws=self.draws)
+                    climb(left, self.loss(left, rank), self.steps, self.draws)
 
     def expected_passes(self, classes: int) -> float:
-        return 2 * self.steps * self.restarts * self.rounds(classes) * (self.draws or 1)
+        return 2 * self.steps * self.restarts * self.rounds(classes - 1) * (self.draws or 1)
 
 
 @dataclass(frozen=True)
@@ -90,10 +98,11 @@ class APGDCrossEntropy(_APGD):
     """Auto-PGD on cross-entropy (Croce and Hein 2020)."""
 
     def loss(self, search: Search, rank: int) -> Loss:
-        goal = search.goal
-        if search.model.random:  # Log-odds and cross-entropy weigh the draws differently.
-            return lambda logits, rows: softplus(goal[rows].loss(logits))
-        return lambda logits, rows: goal[rows].loss(logits)
+        odds = smooth_loss(search)
+        # Log-odds and cross-entropy weigh the draws of a random model differently.
+        if search.model.random and search.goal.name == "untargeted":
+            return lambda logits, rows: softplus(odds(logits, rows))
+        return odds
 
 
 @dataclass(frozen=True)
@@ -113,5 +122,5 @@ class APGDTargeted(_APGD):
     def loss(self, search: Search, rank: int) -> Loss:
         return ratio_loss(search, search.runners_up(rank + 1)[:, rank])
 
-    def rounds(self, classes: int) -> int:
-        return min(self.targets, classes - 1)
+    def rounds(self, ways: int) -> int:
+        return min(self.targets, ways)

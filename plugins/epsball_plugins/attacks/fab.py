@@ -1,12 +1,11 @@
 """Fast Adaptive Boundary (Croce and Hein 2020): projections onto a linearised boundary."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from torch import Tensor
 
-from epsball import Attack, Count, Norm, Pull, Search, assign, fill_level
-from epsball_plugins.attacks.losses import margin_to
+from epsball import GOALS, Attack, Count, Search
+from epsball_plugins.attacks.planes import nearest_plane, shortest_move
 from epsball_plugins.attacks.starts import on_sphere
 
 OVERSHOOT = 1.05
@@ -15,50 +14,11 @@ MOST_BIAS = 0.1
 STEP_BACK = 0.9
 
 
-def shortest_move(point: Tensor, normal: Tensor, height: Tensor, norm: Norm) -> Tensor:
-    """The shortest `move` inside the box with `height + normal . move = 0`, all as flat rows.
-
-    Where the plane is out of reach, the move uses all the room that there is.
-    """
-    downhill = normal * -height.sign()[:, None]
-    heading = downhill.sign()
-    # 1 - point for a rise, and point for a fall.
-    room = heading.clamp_min(0).addcmul_(heading, point, value=-1)
-    pull = downhill.abs_()
-    if norm == "Linf":
-        level = fill_level(pull, room, height.abs())
-        return room.clamp_max_(level[:, None]).mul_(heading)
-    level = fill_level(pull * pull, room / pull.clamp_min(1e-20), height.abs())
-    return room.clamp_max_(pull.mul_(level[:, None])).mul_(heading)
-
-
-def _nearest_plane(search: Search, point: Tensor, y: Tensor, rivals: Tensor) -> tuple[Tensor, ...]:
-    """The normal and the height of the nearest linearised boundary with any of `rivals`."""
-
-    def use(logits: Tensor, pull: Pull, rows: slice) -> tuple[Tensor, ...]:
-        count = rivals.shape[1]
-        for column in range(count):
-            gap = margin_to(logits, y[rows], rivals[rows, column])
-            gradient = pull(gap, again=column + 1 < count).flatten(1)
-            # Scaling to a unit dual norm makes the height a distance, and tames the squares in L2.
-            steepness = search.threat.norm.dual(gradient).clamp_min(1e-30)
-            gradient /= steepness[:, None]
-            distance = (gap.detach() / steepness).nan_to_num(0).to(gradient.dtype)
-            if column == 0:
-                normal, height = gradient, distance
-            else:
-                nearer = distance.abs() < height.abs()
-                normal, height = assign(normal, nearer, gradient), distance.where(nearer, height)
-        return normal, height.clamp(-1e10, 1e10)
-
-    return search.model.differentiate(point, use)
-
-
 def _walk(search: Search, point: Tensor, rivals: Tensor, steps: int) -> None:
     norm, watch = search.threat.norm, search.watch()
     shape, x = point.shape[1:], search.x.flatten(1)
     for _ in range(steps):
-        normal, height = _nearest_plane(search, point, watch.goal.labels, rivals)
+        normal, height = nearest_plane(search, point, watch.goal, rivals)
         here = point.flatten(1)
         move = shortest_move(here, normal, height, norm)
         from_clean = shortest_move(x, normal, height + (x - here).mul_(normal).sum(1), norm)
@@ -85,7 +45,10 @@ class FAB(Attack):
     It takes a gradient for each of the `targets` likeliest wrong classes, by default for all.
     """
 
-    minimum_norm: ClassVar[bool] = True
+    norms = "Linf", "L2", "L1"
+    goals = GOALS
+    minimum_norm = True
+    paper = "arxiv.org/abs/1907.02044"
     steps: Count = 100
     restarts: Count = 1
     targets: Count | None = None
@@ -95,7 +58,7 @@ class FAB(Attack):
         return [slice(count)]
 
     def run(self, search: Search) -> None:
-        count = self._count(search.model.classes)
+        count = self._count(search.goal.ways(search.model.classes))
         for group in self.groups(count):
             for restart in range(self.restarts):
                 if left := search.remaining():
@@ -103,11 +66,11 @@ class FAB(Attack):
                     _walk(left, start, left.runners_up(count)[:, group], self.steps)
 
     def expected_passes(self, classes: int) -> float:
-        count = self._count(classes)
+        count = self._count(classes - 1)
         return self.steps * self.restarts * (2 * len(self.groups(count)) + count)
 
-    def _count(self, classes: int) -> int:
-        return min(self.targets or classes, classes - 1)
+    def _count(self, ways: int) -> int:
+        return min(self.targets or ways, ways)
 
 
 @dataclass(frozen=True)

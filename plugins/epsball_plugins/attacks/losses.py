@@ -10,6 +10,17 @@ def margin_to(logits: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
     return (logits.gather(1, targets[:, None]) - logits.gather(1, labels[:, None]))[:, 0]
 
 
+def smooth_loss(search: Search) -> Loss:
+    """The log-odds of a break, whose gradient points the way of cross-entropy's."""
+    goal = search.goal
+    return lambda logits, rows: goal[rows].loss(logits)
+
+
+def margin_loss(search: Search) -> Loss:
+    goal = search.goal
+    return lambda logits, rows: -goal[rows].margin(logits)
+
+
 def ratio_loss(search: Search, targets: Tensor | None = None) -> Loss:
     """The difference of logits ratio (DLR), which no scaling or shift of the logits changes."""
     goal, enough = search.goal, search.model.classes >= 4
@@ -20,7 +31,7 @@ def ratio_loss(search: Search, targets: Tensor | None = None) -> Loss:
         if targets is None:
             gain = -goal[rows].margin(logits)
         else:
-            gain = margin_to(logits, goal.labels[rows], targets[rows])
+            gain = goal[rows].lead(logits, targets[rows])
         if not enough:
             return gain
         top = logits.topk(3 if targets is None else 4, dim=1).values

@@ -5,13 +5,12 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from epsball import Attack, Count, Search, Share, Watch, assign, per_row
+from epsball import GOALS, Attack, Count, Search, Share, Watch, assign, per_row
 from epsball_plugins.attacks.starts import along, as_images, signs
 
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
@@ -28,7 +27,9 @@ class Square(Attack):
     `queries` as they would over 10,000; AutoAttack turns that off.
     """
 
-    access: ClassVar[Literal["scores"]] = "scores"
+    goals = GOALS
+    access = "scores"
+    paper = "arxiv.org/abs/1912.00049"
     queries: Count = 5000
     area: Share = 0.8
     rescale: bool = True
@@ -43,11 +44,12 @@ class Square(Attack):
         # The batch shares its windows, so that a query touches one slice of it.
         draws = search.x.new_empty(self.queries, 5).uniform_(generator=search.generator).tolist()
         lowest = search.x.new_full((len(search),), torch.inf)
+        targeted = search.goal.name == "targeted"
         for number, draw in enumerate(draws):
             side = round(math.sqrt(self._area(number - 1) * pixels))
             trial = (moves.propose(side, draw) if number else moves.best).view(-1, *shape)
             logits = search.model(trial, watch.rows)
-            margin = watch.goal.margin(logits)
+            margin = -watch.goal.loss(logits) if targeted else watch.goal.margin(logits)
             going = watch.see(trial, logits)
             if number:
                 moves.settle(margin < lowest)

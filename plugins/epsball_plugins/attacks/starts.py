@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from epsball import Search, per_row
 
@@ -20,6 +21,14 @@ def along(search: Search, direction: Tensor, share: float = 1) -> Tensor:
 def on_sphere(search: Search, share: float = 1) -> Tensor:
     """Random points at `share` of eps from the clean images."""
     return along(search, search.threat.norm.sample(search.x, search.generator), share)
+
+
+def blocks(search: Search, side: int) -> Tensor:
+    """Like the images: random signs that are constant over the cells of a `side` by `side` grid."""
+    images = as_images(search.x)
+    coarse = signs(search, *images.shape[:2], side, side)
+    spread: Tensor = interpolate(coarse, size=images.shape[2:])
+    return spread.view_as(search.x)
 
 
 def as_images(batch: Tensor) -> Tensor:

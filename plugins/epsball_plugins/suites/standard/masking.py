@@ -6,8 +6,8 @@ from contextlib import suppress
 import torch
 
 from epsball import EpsballError, Lens, Search, Shard
+from epsball_plugins.attacks.bridging import Bridge, Bypass
 from epsball_plugins.attacks.square import Square
-from epsball_plugins.suites.standard.bridging import Bridge, Bypass
 from epsball_plugins.suites.standard.climbing import Climber
 from epsball_plugins.suites.standard.diagnostics import spread_over
 from epsball_plugins.suites.standard.estimating import Estimate

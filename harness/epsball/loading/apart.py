@@ -1,0 +1,62 @@
+"""Data for a method to prepare on, kept apart from the examples that it is tested on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from epsball import seeds
+from epsball.errors import EpsballError
+from epsball.loading.examples import Examples, load_examples
+from epsball.registry import Registry
+
+READ = 256
+
+
+@dataclass
+class Apart:
+    """The user's `data`; or else the data set's training split; or else what lies beyond n."""
+
+    data: object
+    tested: Examples
+    registry: Registry
+    seed: int
+
+    def take(self, count: int) -> tuple[Tensor, Tensor]:
+        """The first `count` in a seeded order, or all there are. Test images are passed over."""
+        source, shape = self._source, self.tested.take(0, 1)[0].shape[1:]
+        generator = seeds.portable(self.seed, "apart")
+        images, labels = [], []
+        for row in torch.randperm(len(source), generator=generator, device="cpu").tolist():
+            x, y = source.take(row, row + 1)
+            if x.shape[1:] != shape:
+                raise EpsballError(
+                    f"the training images have shape {tuple(x.shape[1:])}, not {tuple(shape)}"
+                )
+            if _key(x[0]) not in self._tested:
+                images.append(x)
+                labels.append(y)
+            if len(images) == count:
+                break
+        if not images:
+            raise EpsballError(
+                "it needs images apart from those that it is tested on. Give train_data "
+                "(--train-dataset), or an n that leaves some of the data over"
+            )
+        return torch.cat(images), torch.cat(labels)
+
+    @cached_property
+    def _source(self) -> Examples:
+        data = self.tested.dataset if self.data is None else self.data
+        if data is None:
+            return load_examples(self.tested.source, None, self.registry)
+        return load_examples(data, None, self.registry, "train")
+
+    @cached_property
+    def _tested(self) -> set[int]:
+        return {_key(image) for x, _ in self.tested.shards(READ) for image in x}
+
+
+def _key(image: Tensor) -> int:
+    return hash(image.float().cpu().numpy().tobytes())
