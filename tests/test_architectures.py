@@ -44,6 +44,8 @@ def test_parameter_counts_are_the_published_ones(spec, parameters):
         "small-cnn:size=11,activation=gelu",
         "small-cnn:size=11,pooling=max",
         "small-cnn:size=11,pooling=average",
+        "small-cnn:size=11,saturate=0.1",
+        "compact-cnn:size=11,width=2",
         "madry-cnn:size=11,hidden=4",
         "preact-resnet18:width=2",
         "wide-resnet:depth=10,width=1",
@@ -69,8 +71,9 @@ def test_state_dicts_have_the_usual_keys(spec, keys):
         assert {f"{key}.weight" for key in keys.split()} <= build(spec).state_dict().keys()
 
 
-def test_a_residual_block_is_the_papers():
-    group = build("wide-resnet:depth=16,width=1").block2.layer
+@pytest.mark.parametrize(("convex", "share"), [(False, 1), (True, 0.5)])
+def test_a_residual_block_is_the_papers(convex, share):
+    group = build(f"wide-resnet:depth=16,width=1,convex={convex}").block2.layer
     x = torch.randn(2, 16, 8, 8, generator=torch.Generator().manual_seed(0))
 
     def pre(t):
@@ -81,7 +84,7 @@ def test_a_residual_block_is_the_papers():
         return functional.conv2d(pre(inner), block.conv2.weight, padding=1)
 
     y = branch(group[0], x, 2) + functional.conv2d(pre(x), group[0].convShortcut.weight, stride=2)
-    torch.testing.assert_close(group(x), y + branch(group[1], y, 1))
+    torch.testing.assert_close(group(x), share * (share * y + branch(group[1], share * y, 1)))
 
 
 @pytest.mark.parametrize(

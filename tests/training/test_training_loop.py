@@ -9,7 +9,16 @@ from torch.nn.functional import cross_entropy
 
 import epsball
 from epsball import EpsballError, PluginError, TrainingDefense
+from epsball.registry import Registry
+from epsball.training import history
+from epsball_plugins.defenses import PLUGINS
 from training.toys import RECIPE, bars, fit, linear, same_weights, spy, stateful
+
+BUILT_IN = [
+    name
+    for name in PLUGINS
+    if issubclass(Registry().find("defenses", name).load(), TrainingDefense)
+]
 
 
 @pytest.mark.parametrize(
@@ -150,12 +159,12 @@ def test_defenses_combine_replay_and_train_what_they_keep():
             events.append("same" if torch.equal(before, batch.model[1].weight) else "stepped")
 
     fit(defense=[Around(), WithHead()], epochs=1)
-    assert events == ["before", "loss", "stepped"] * 12
+    assert events == ["before", "loss", "stepped"] * 4
     assert not same_weights(*heads)
 
 
 def test_passes_are_counted():
-    run = fit(defense="pgd-at:steps=3", eps=0, lr=0.2, epochs=3)
+    run = fit(defense="pgd-at:steps=3", eps=1e-4, lr=0.2, epochs=3)
     assert run.epochs[-1].clean_accuracy == 1
     assert run.epochs[-1].passes == 128 * (3 + 1) * 2 + 32 * (1 + (3 + 1) * 2)
 
@@ -172,12 +181,34 @@ def test_a_seed_fixes_the_result_and_the_callers_world_is_left_alone():
     assert not same_weights(run.model, fit(model, defense="fast-at", shift=1, seed=1).model)
 
 
-def test_no_tensor_is_made_on_the_default_device():
-    model, data = stateful(), bars()
-    keys = {"defense": "pgd-at:steps=2", "shift": 1, "flip": True, "cutout": 1, "average": 0.5}
-    with torch.device("meta"):
-        run = fit(model, data, **keys)
-    assert same_weights(run.model, fit(model, data, **keys).model)
+@pytest.mark.parametrize(("norm", "mixed"), [("Linf", False), ("L2", True)])
+@pytest.mark.parametrize("defense", BUILT_IN)
+def test_every_defense_resumes_and_makes_no_tensor_on_the_default_device(
+    tmp_path, monkeypatch, defense, norm, mixed
+):
+    def kill(progress):
+        if progress.epochs:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(history, "write_plot", lambda *_: None)
+    model, data = stateful(), bars(48)
+    del model[3]
+    keys = {"defense": defense, "norm": norm, "mixed_precision": mixed, "average": 0.5}
+    keys |= {"shift": 1, "flip": True, "cutout": 1, "crop": 0.1, "rotate": 5, "jitter": 0.1}
+    keys |= {"validation": 8, "validation_steps": 1, "select": "last"}
+    with pytest.raises(KeyboardInterrupt), torch.device("meta"):
+        fit(model, data, out=tmp_path, progress=kill, **keys)
+    resumed = fit(model, data, out=tmp_path, **keys).model
+    assert same_weights(resumed, fit(model, data, **keys).model)
+    assert not same_weights(resumed, model)
+
+
+@pytest.mark.parametrize(("mixed", "dtype"), [(None, torch.float32), (True, torch.bfloat16)])
+def test_a_cpu_uses_bfloat16_only_when_asked_and_only_in_the_loss(mixed, dtype):
+    model, seen = linear(), set()
+    model.register_forward_hook(lambda module, _, out: seen.add((module.training, out.dtype)))
+    fit(model, mixed_precision=mixed)
+    assert seen == {(True, dtype), (False, torch.float32)}
 
 
 def test_a_last_batch_of_one_does_not_trip_batch_norm():
@@ -198,6 +229,8 @@ class Unreduced(TrainingDefense):
     ("keys", "message"),
     [
         ({"defense": ["pgd-at", "fast-at"]}, "each have a loss"),
+        ({"defense": ["standard", "pgd-at"]}, "each have a loss"),
+        ({"defense": ["awp", "awp:gamma=0.1"]}, "twice"),
         ({"defense": Unreduced()}, "scalar"),
         ({"validation": 160}, "leaves none"),
         ({"model": nn.Linear(3, 2)}, r"fails on images of shape \(1, 4, 4\)"),

@@ -1,5 +1,7 @@
 """Tiny data, models and recipes for the training tests."""
 
+from typing import NamedTuple
+
 import torch
 from torch import nn
 
@@ -16,18 +18,56 @@ def bars(n=160, seed=0):
     return x, y
 
 
-def linear():
+def seeded(make):
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        return nn.Sequential(nn.Flatten(), nn.Linear(16, 2))
+        return make()
+
+
+def linear():
+    return seeded(lambda: nn.Sequential(nn.Flatten(), nn.Linear(16, 2)))
+
+
+def three_classes():
+    return seeded(lambda: nn.Sequential(nn.Flatten(), nn.Linear(16, 3)))
 
 
 def stateful():
     """A model with buffers, which draws from the global generator."""
-    with torch.random.fork_rng([]):
-        torch.manual_seed(0)
-        layers = nn.Conv2d(1, 3, 3), nn.BatchNorm2d(3), nn.ReLU(), nn.Dropout(0.2), nn.Flatten()
-        return nn.Sequential(*layers, nn.Linear(12, 2))
+    conv, head = seeded(lambda: (nn.Conv2d(1, 3, 3), nn.Linear(12, 2)))
+    return nn.Sequential(conv, nn.BatchNorm2d(3), nn.ReLU(), nn.Dropout(0.2), nn.Flatten(), head)
+
+
+def batch_of(model, norm="Linf", eps=0.1, n=160, **fields):
+    x, y = bars(n)
+    return epsball.Batch(
+        model=model,
+        x=x,
+        y=y,
+        original=x,
+        rows=torch.arange(n),
+        threat=epsball.Threat(norm, eps),
+        generator=torch.Generator().manual_seed(0),
+        stage_loss=epsball.TrainingDefense().loss,
+        **fields,
+    )
+
+
+class Seen(NamedTuple):
+    loss: torch.Tensor
+    inputs: list
+    training: list
+
+
+def passing_through(defense, batch):
+    """The loss, with each input that the model got and whether it was in train mode for it."""
+    calls = []
+
+    def note(model, inputs):
+        calls.append((inputs[0].detach(), model.training))
+
+    with batch.model.register_forward_pre_hook(note):
+        return Seen(defense.loss(batch), *map(list, zip(*calls, strict=True)))
 
 
 RECIPE = {

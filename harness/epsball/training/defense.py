@@ -1,6 +1,7 @@
 """The base class of training defenses, and how several of them combine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -12,6 +13,7 @@ from epsball.loading.methods import resolve_as
 from epsball.options import values
 from epsball.registry import Registry
 from epsball.threat.ball import Threat
+from epsball.training.batch import Batch
 
 
 @dataclass(frozen=True)
@@ -21,17 +23,42 @@ class TrainingDefense(methods.TrainingDefense):
     norms: ClassVar[Sequence[str]] = ("Linf", "L2")
     select: ClassVar[Literal["robust", "clean", "last"]] = "robust"
     """Which epoch to keep, where the recipe does not say."""
+    augmentation: ClassVar[Mapping[str, float]] = {}
+    """The augmentation keys of a stage that sets none."""
+    usual_loss: ClassVar[str | None] = None
+    """The defense that joins this one in a stage that has no loss."""
 
     def prepare(self, model: nn.Module, x: Tensor, y: Tensor) -> nn.Module | None:
-        """Runs as a stage starts or resumes, with the training set. It may initialise weights.
+        """Runs as a stage starts or resumes, in eval mode. It may initialise weights.
 
         What it returns is in `batch.kept`: its parameters are trained, and it is checkpointed.
         """
         return None
 
     def replays(self) -> int:
-        """How many updates to make on each batch."""
+        """How many updates to make on each batch. An epoch has no more updates for that."""
         return 1
+
+    def after_update(self, batch: Batch) -> None:
+        """Runs without gradients once every `around_update` has ended. Constraints go here."""
+
+    @staticmethod
+    @contextmanager
+    def headless(model: nn.Module) -> Iterator[None]:
+        """Makes the model return the features that enter its last linear layer."""
+        features: list[Tensor] = []
+        with (
+            head(model).register_forward_pre_hook(lambda _, inputs: features.append(inputs[0])),
+            model.register_forward_hook(lambda *_: features.pop(), prepend=True),
+        ):
+            yield
+
+
+def head(model: nn.Module) -> nn.Module:
+    linear = [module for module in model.modules() if isinstance(module, nn.Linear)]
+    if not linear:
+        raise EpsballError("A probe or contrastive training needs a model with an nn.Linear layer.")
+    return linear[-1]
 
 
 @dataclass(frozen=True)
@@ -46,10 +73,14 @@ class Defenses:
 
 def combine(specs: Sequence[object], threat: Threat, registry: Registry) -> Defenses:
     named = [resolve_as(TrainingDefense, "defenses", spec, registry) for spec in specs]
-    for name, defense in named:
+    for place, (name, defense) in enumerate(named):
+        if any(type(defense) is type(other) for _, other in named[:place]):
+            raise EpsballError(f"The defense '{name}' is in one stage twice.")
         if threat.norm not in defense.norms:
             raise EpsballError(f"The defense '{name}' does not work in {threat.norm}.")
     losses = [pair for pair in named if type(pair[1]).loss is not TrainingDefense.loss]
+    if not losses and (usual := [d.usual_loss for _, d in named if d.usual_loss]):
+        return combine([usual[0], *specs], threat, registry)
     if len(losses) > 1:
         raise EpsballError(
             f"The defenses '{losses[0][0]}' and '{losses[1][0]}' each have a loss of their own. "

@@ -1,21 +1,25 @@
 """The updates of one stage, an epoch at a time."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from epsball import seeds
 from epsball.errors import EpsballError
 from epsball.target.borrow import frozen
 from epsball.threat.ball import Threat
 from epsball.training.augment import augment
 from epsball.training.averaging import Average
 from epsball.training.batch import Batch
-from epsball.training.defense import Defenses
-from epsball.training.recipe import Stage
+from epsball.training.data import Splits
+from epsball.training.defense import Defenses, head
+from epsball.training.passes import Passes
+from epsball.training.recipe import Recipe, Stage
 from epsball.training.schedule import learning_rate, make_optimizer, ramp
 
 CHECK_EVERY = 50
@@ -29,22 +33,28 @@ class StagePlan:
     stage: Stage
     defenses: Defenses
     threat: Threat
+    augmentation: dict[str, Any]
 
 
 class Loop:
     """One stage's state: the model, its average, the optimiser and what the defenses keep."""
 
     def __init__(
-        self, plan: StagePlan, model: nn.Module, x: Tensor, y: Tensor, decay: float, mixed: bool
+        self, plan: StagePlan, model: nn.Module, data: Splits, recipe: Recipe, passes: Passes
     ) -> None:
-        self.plan, self.model, self.x, self.y, self.mixed = plan, model, x, y, mixed
+        x, y, decay = data.x, data.y, recipe.average
+        self.plan, self.model, self.x, self.y, self.passes = plan, model, x, y, passes
+        usual = x.is_cuda and torch.cuda.is_bf16_supported()
+        self.mixed = usual if recipe.mixed_precision is None else recipe.mixed_precision
         self.kept = nn.ModuleDict()
+        self.learner = head(model) if plan.stage.learn == "head" else model
+        self.learning = [p for p in self.learner.parameters() if p.requires_grad]
         for defense in plan.defenses.members:
-            if (kept := defense.prepare(model, x, y)) is not None:
-                self.kept[type(defense).__name__] = kept.to(x.device)
-        self.learner = _head(model) if plan.stage.learn == "head" else model
-        learning = [*self.learner.parameters(), *self.kept.parameters()]
-        self.learning = [parameter for parameter in learning if parameter.requires_grad]
+            with self._learning():
+                kept = defense.prepare(model.eval(), x, y)
+            if kept is not None:
+                self.kept[type(defense).__name__] = kept.to(x.device).train()
+        self.learning += [p for p in self.kept.parameters() if p.requires_grad]
         self.optimizer = make_optimizer(plan.stage, self.learning)
         self.average = Average(model, decay) if decay else None
         self.parts = nn.ModuleDict({"model": model, "kept": self.kept})
@@ -72,33 +82,56 @@ class Loop:
         self.parts.load_state_dict(state)
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
 
-    def epoch(
-        self, number: int, generator: torch.Generator, report: Callable[[float], None]
-    ) -> float:
+    def epoch(self, number: int, seed: object, report: Callable[[float], None]) -> float:
         """Runs the stage's epoch `number`, from 0. Returns the mean loss, or NaN at a bad one."""
-        stage, device = self.plan.stage, self.x.device
-        order = torch.randperm(len(self.x), generator=generator, device=device)
-        groups = order.split(stage.batch_size)
-        if len(groups) > 1 and len(groups[-1]) == 1 < stage.batch_size:
-            groups = groups[:-1]  # Batch norm cannot learn from one example.
-        replays = max(defense.replays() for defense in self.plan.defenses.members)
-        updates, total = len(groups) * replays, torch.zeros((), device=device)
+        groups, device = self._groups(number, seed), self.x.device
+        generator, total = seeds.generator(device, seed, number), torch.zeros((), device=device)
+        batch = None
         with self._learning():
-            for done, (x, y, original) in enumerate(self._images(groups, replays, generator), 1):
+            for done, rows in enumerate(groups, 1):
                 # Schedules are read at the middle of an update, so that no rate is zero.
-                epoch = number + (done - 0.5) / updates
-                share = ramp(stage, epoch)
-                threat = Threat(self.plan.threat.norm, share * self.plan.threat.eps)
-                total += self._update(
-                    Batch(self.model, x, y, original, threat, share, epoch, generator, self.kept)
-                )
+                batch = self._batch(rows, number + (done - 0.5) / len(groups), generator, batch)
+                total += self._update(batch)
                 if self.average:
-                    self.average.update(self.model, number * updates + done)
+                    self.average.update(self.model, number * len(groups) + done)
                 if done % CHECK_EVERY == 0:
                     if not total.isfinite():
                         return math.nan
-                    report(done / updates)
-        return float(total) / updates
+                    report(done / len(groups))
+        return float(total) / len(groups)
+
+    def _groups(self, number: int, seed: object) -> list[Tensor]:
+        """Each update's rows. With R replays, one sweep through the data lasts R epochs."""
+        replays = max(defense.replays() for defense in self.plan.defenses.members)
+        sweep, part = divmod(number, replays)
+        size, device = self.plan.stage.batch_size, self.x.device
+        generator = seeds.generator(device, seed, "order", sweep)
+        groups = torch.randperm(len(self.x), generator=generator, device=device).split(size)
+        if len(groups) > 1 and len(groups[-1]) == 1 < size:
+            groups = groups[:-1]  # Batch norm cannot learn from one example.
+        return [groups[(part * len(groups) + update) // replays] for update in range(len(groups))]
+
+    def _batch(
+        self, rows: Tensor, epoch: float, generator: torch.Generator, last: Batch | None
+    ) -> Batch:
+        plan, original = self.plan, self.x[rows]
+        replayed = last.x if last is not None and last.rows is rows else None
+        share = ramp(plan.stage, epoch)
+        return Batch(
+            model=self.model,
+            x=augment(original, generator, **plan.augmentation) if replayed is None else replayed,
+            y=self.y[rows],
+            original=original,
+            rows=rows,
+            threat=Threat(plan.threat.norm, share * plan.threat.eps),
+            generator=generator,
+            stage_loss=self._loss,
+            ramp=share,
+            epoch=epoch,
+            kept=self.kept,
+            augmentation=plan.augmentation,
+            passes=self.passes,
+        )
 
     @contextmanager
     def _learning(self) -> Iterator[None]:
@@ -109,13 +142,13 @@ class Loop:
                 parameter.requires_grad_(True)
             yield
 
-    def _images(
-        self, groups: Sequence[Tensor], replays: int, generator: torch.Generator
-    ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        changes = self.plan.stage.model_dump(include={"shift", "flip", "cutout"})
-        for rows in groups:
-            original = self.x[rows]
-            yield from [(augment(original, generator, **changes), self.y[rows], original)] * replays
+    def _loss(self, batch: Batch) -> Tensor:
+        # The cache would keep the casts made during an attack, which carry no gradient.
+        with torch.autocast(batch.x.device.type, torch.bfloat16, self.mixed, False):
+            loss = self.plan.defenses.leader.loss(batch)
+        if not isinstance(loss, Tensor) or loss.ndim or not loss.requires_grad:
+            raise EpsballError("A defense's loss must be a scalar tensor with a gradient.")
+        return loss
 
     def _update(self, batch: Batch) -> Tensor:
         for group in self.optimizer.param_groups:
@@ -123,19 +156,11 @@ class Loop:
         with ExitStack() as stack:
             for defense in self.plan.defenses.members:
                 stack.enter_context(defense.around_update(batch))
-            # The cache would keep the casts made during an attack, which carry no gradient.
-            with torch.autocast(batch.x.device.type, torch.bfloat16, self.mixed, False):
-                loss = self.plan.defenses.leader.loss(batch)
-            if not isinstance(loss, Tensor) or loss.ndim or not loss.requires_grad:
-                raise EpsballError("A defense's loss must be a scalar tensor with a gradient.")
-            self.parts.zero_grad()
+            loss = self._loss(batch)
+            self.optimizer.zero_grad()
             loss.backward()
             self.optimizer.step()
+        with torch.no_grad():
+            for defense in self.plan.defenses.members:
+                defense.after_update(batch)
         return loss.detach()
-
-
-def _head(model: nn.Module) -> nn.Module:
-    linear = [module for module in model.modules() if isinstance(module, nn.Linear)]
-    if not linear:
-        raise EpsballError('learn = "head" needs a model with an nn.Linear layer.')
-    return linear[-1]

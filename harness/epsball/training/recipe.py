@@ -17,6 +17,7 @@ AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) 
 Listed = BeforeValidator(_listed)
 Whole = Annotated[int, Field(ge=0)]
 BelowOne = Annotated[NonNegative, Field(lt=1)]
+AUGMENTATION = {"shift", "flip", "cutout", "crop", "rotate", "jitter"}
 
 
 class Stage(Strict):
@@ -45,6 +46,9 @@ class Stage(Strict):
     shift: Whole = 0
     flip: bool = False
     cutout: Whole = 0
+    crop: BelowOne = 0.0
+    rotate: Annotated[NonNegative, Field(le=180)] = 0.0
+    jitter: Share = 0.0
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -72,7 +76,7 @@ class Recipe(Strict):
 
     seed: int = 0
     average: BelowOne = 0.0
-    mixed_precision: bool = True
+    mixed_precision: bool | None = None
 
     validation: Count = 1000
     validation_steps: Count = 20

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from epsball import seeds
@@ -19,6 +18,7 @@ from epsball.threat.ball import Threat
 from epsball.training import history
 from epsball.training.data import Splits
 from epsball.training.loop import Loop, StagePlan
+from epsball.training.passes import Passes
 from epsball.training.recipe import Recipe
 from epsball.training.schedule import learning_rate, ramp
 from epsball.training.validation import count_correct, has_collapsed, is_best
@@ -44,7 +44,7 @@ class Run:
     folder: TrainingFolder | None
     progress: Callable[[TrainingProgress], None] | None
     best: dict[str, Tensor] = field(default_factory=dict)
-    passes: int = 0
+    passes: Passes = field(default_factory=Passes)
 
     def train(self, model: nn.Module) -> None:
         """Runs the epochs that the record lacks, and leaves the best weights in `model`."""
@@ -55,7 +55,7 @@ class Run:
             self.best = self._bare(stored).state_dict()
         self._report(0)
         # A function, unlike a bound method, is shared by copies of the model, so they count too.
-        counter = model.register_forward_hook(lambda _, __, logits: self._count(logits))
+        counter = model.register_forward_hook(lambda _, __, logits: self.passes.count(logits))
         try:
             for number, plan in enumerate(self.plans, 1):
                 if first <= len(epochs) <= first + plan.stage.epochs and not self._halted():
@@ -72,11 +72,11 @@ class Run:
     def _stage(self, model: nn.Module, number: int, plan: StagePlan, first: int) -> None:
         """`first` is how many epochs the stages before this one have."""
         recipe, device = self.recipe, self.data.x.device
-        mixed = recipe.mixed_precision and device.type == "cuda" and torch.cuda.is_bf16_supported()
         with seeds.forked(device, recipe.seed, "prepare", number):
-            loop = Loop(plan, model, self.data.x, self.data.y, recipe.average, mixed)
+            loop = Loop(plan, model, self.data, recipe, self.passes)
         if self.folder and len(self.record.epochs) > first:
             loop.restore(self.folder.read_state(self.record))
+            self.passes.total = 0  # The stage's first epoch has counted what `prepare` costs.
         for epoch in range(len(self.record.epochs) - first, plan.stage.epochs):
             self._epoch(loop, number, epoch)
             if self._halted():
@@ -85,11 +85,11 @@ class Run:
 
     def _epoch(self, loop: Loop, stage: int, number: int) -> None:
         epochs, device, plan = self.record.epochs, self.data.x.device, loop.plan
-        started, self.passes = time.perf_counter(), 0
+        started = time.perf_counter()
         # Every draw comes from the epoch's place, so a checkpoint needs no generator's state.
-        place = self.recipe.seed, stage, number
-        with seeds.forked(device, *place):
-            loss = loop.epoch(number, seeds.generator(device, *place), self._report)
+        seed = self.recipe.seed, stage
+        with seeds.forked(device, seed, number):
+            loss = loop.epoch(number, seed, self._report)
             if not math.isfinite(loss) or not all(p.isfinite().all() for p in loop.learning):
                 kept = f" {self.folder.path} keeps the last good epoch." if self.folder else ""
                 raise EpsballError(
@@ -107,9 +107,10 @@ class Run:
             clean_accuracy=clean,
             robust_accuracy=robust,
             collapsed=select != "clean" and has_collapsed(robust, epochs),
-            passes=self.passes,
+            passes=self.passes.total,
             seconds=round(time.perf_counter() - started, 3),
         )
+        self.passes.total = 0
         improved = not epochs or is_best(row, epochs[self.record.best_epoch - 1], select)
         epochs.append(row)
         if improved:
@@ -133,16 +134,6 @@ class Run:
     def _bare(self, model: nn.Module) -> nn.Module:
         """The model without the recipe's normalisation, as its weights are stored."""
         return model.get_submodule("model" if self.record.mean else "")
-
-    def _count(self, logits: Tensor) -> None:
-        rows = len(logits)
-
-        def add(_: object = None) -> None:
-            self.passes += rows
-
-        add()
-        if logits.requires_grad:
-            logits.register_hook(add)
 
     def _halted(self) -> bool:
         return self.recipe.stop_on_collapse and any(e.collapsed for e in self.record.epochs)

@@ -26,7 +26,7 @@ from epsball.training.data import Splits, split
 from epsball.training.defense import combine
 from epsball.training.loop import StagePlan
 from epsball.training.reading import RecipeSource, read_recipe
-from epsball.training.recipe import Recipe, Stage
+from epsball.training.recipe import AUGMENTATION, Recipe, Stage
 from epsball.training.run import Run, TrainingProgress
 
 
@@ -126,7 +126,13 @@ def _own_copy(model: nn.Module, device: torch.device) -> nn.Module:
 
 def _plan(stage: Stage, threat: Threat, registry: Registry) -> StagePlan:
     eps = threat.eps if stage.train_eps is None else stage.train_eps
-    return StagePlan(stage, combine(stage.defense, threat, registry), Threat(threat.norm, eps))
+    defenses, changes = (
+        combine(stage.defense, threat, registry),
+        stage.model_dump(include=AUGMENTATION),
+    )
+    if not AUGMENTATION & stage.model_fields_set:
+        changes |= defenses.leader.augmentation
+    return StagePlan(stage, defenses, Threat(threat.norm, eps), changes)
 
 
 def _check_fit(model: nn.Module, splits: Splits, examples: Examples) -> None:
@@ -152,7 +158,7 @@ def _settings(recipe: Recipe, plans: list[StagePlan], threat: Threat) -> dict[st
     settings = recipe.model_dump(mode="json", exclude={"stages", "weights"})
     settings |= {"norm": str(threat.norm), "eps": threat.eps, "stages": len(plans)}
     for number, plan in enumerate(plans, 1):
-        stage = plan.stage.model_dump(mode="json", exclude={"defense"})
+        stage = plan.stage.model_dump(mode="json", exclude={"defense"}) | plan.augmentation
         stage |= {"defense": " + ".join(plan.defenses.specs), "train_eps": plan.threat.eps}
         prefix = f"stages.{number}." if len(plans) > 1 else ""
         settings |= {prefix + key: value for key, value in stage.items()}

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 from epsball.ascent import Steepest, ascend
 from epsball.goals import Untargeted
 from epsball.records.training import Epoch
-from epsball.target.borrow import frozen
 from epsball.threat.ball import Threat
-from epsball.training.batch import InputGradient
+from epsball.training.batch import InputGradient, under_attack
 
 REACH = 5
 """The length of the validation attack's path, in units of eps."""
@@ -34,7 +33,7 @@ def count_correct(
     model: nn.Module, x: Tensor, y: Tensor, threat: Threat, steps: int, generator: torch.Generator
 ) -> tuple[int, int]:
     """How many examples are correct as they are, and how many at every step of PGD too."""
-    with frozen(model):
+    with under_attack(model):
         right = ~Untargeted(y).met(model(x))
         goal, region = Untargeted(y[right]), threat.around(x[right])
         if not len(region.x):

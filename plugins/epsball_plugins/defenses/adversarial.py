@@ -1,42 +1,34 @@
-"""Adversarial training: cross-entropy on fresh adversarial examples alone."""
+"""Adversarial training: cross-entropy on fresh adversarial examples."""
 
 from dataclasses import dataclass
 
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from epsball import Batch, Count, Positive, Region, Slope, Steepest, TrainingDefense
-
-
-class _Shrinking(Steepest):
-    """Steepest steps whose size moves in a line from `first` to `last`."""
-
-    def __init__(self, first: float, last: float, steps: int) -> None:
-        self.first, self.change = first, (last - first) / max(1, steps - 1)
-
-    def step(self, number: int, point: Tensor, slope: Slope, region: Region) -> Tensor:
-        self.size = self.first + number * self.change
-        return super().step(number, point, slope, region)
+from epsball import Batch, Positive, Share, Steepest, TrainingDefense
+from epsball_plugins.defenses.steps import UsesPGD
 
 
 @dataclass(frozen=True)
-class PGDTraining(TrainingDefense):
-    """Trains on PGD examples from a random start (Madry et al. 2018).
+class FGSMTraining(TrainingDefense):
+    """Trains on clean images and on one step of eps from them (Goodfellow et al. 2015)."""
 
-    `step_size` is in pixel units at the full training eps, and defaults to 2.5 eps / steps. With
-    `last_step_size` the steps shrink towards it, so that a few go far and still end precisely.
-    """
-
-    steps: Count = 10
-    step_size: Positive | None = None
-    last_step_size: Positive | None = None
+    clean_share: Share = 0.5
 
     def loss(self, batch: Batch) -> Tensor:
-        usual = 2.5 * batch.threat.eps / self.steps
-        first = batch.ramp * self.step_size if self.step_size else usual
-        last = batch.ramp * self.last_step_size if self.last_step_size else first
-        adversarial = batch.attack(_Shrinking(first, last, self.steps), self.steps)
-        return cross_entropy(batch.model(adversarial), batch.y)
+        adversarial = batch.attack(Steepest(batch.threat.eps), 1, start=batch.x)
+        loss = cross_entropy(batch.model(adversarial), batch.y)
+        if not self.clean_share:
+            return loss
+        return loss.lerp(cross_entropy(batch.model(batch.x), batch.y), self.clean_share)
+
+
+@dataclass(frozen=True)
+class PGDTraining(UsesPGD):
+    """Trains on PGD examples from a random start (Madry et al. 2018)."""
+
+    def loss(self, batch: Batch) -> Tensor:
+        return cross_entropy(batch.model(batch.attack(self.rule(batch), self.steps)), batch.y)
 
 
 @dataclass(frozen=True)

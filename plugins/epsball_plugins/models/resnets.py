@@ -1,4 +1,7 @@
-"""Pre-activation residual networks, with the state-dict keys that published checkpoints use."""
+"""Pre-activation residual networks, with the state-dict keys that published checkpoints use.
+
+With `convex`, each block averages its two paths instead of adding them, as Parseval networks do.
+"""
 
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -16,6 +19,8 @@ def _conv(before: int, after: int, kernel: int = 3, stride: int = 1) -> nn.Conv2
 class _Block(nn.Module):
     """Two pre-activated convolutions. A block that changes shape projects the activated input."""
 
+    convex = False
+
     def __init__(self, before: int, after: int, stride: int, act: Activation, wide: bool) -> None:
         super().__init__()
         self.bn1, self.conv1 = nn.BatchNorm2d(before), _conv(before, after, stride=stride)
@@ -30,7 +35,15 @@ class _Block(nn.Module):
         activated = self.act(self.bn1(x))
         skip = getattr(self, self.projection)(activated) if self.projection else x
         out: Tensor = skip + self.conv2(self.act(self.bn2(self.conv1(activated))))
-        return out
+        return out * 0.5 if self.convex else out
+
+
+def _joined(layers: OrderedDict[str, nn.Module], convex: bool) -> nn.Module:
+    model = nn.Sequential(layers)
+    for module in model.modules():
+        if isinstance(module, _Block):
+            module.convex = convex
+    return model
 
 
 def _group(
@@ -59,6 +72,7 @@ class PreActResNet18(Model):
     width: Count = 64
     activation: Activation = "relu"
     final_norm: bool = True
+    convex: bool = False
 
     def build(self) -> nn.Module:
         layers = OrderedDict[str, nn.Module](conv1=_conv(self.channels, self.width))
@@ -70,7 +84,7 @@ class PreActResNet18(Model):
         if self.final_norm:
             layers.update(bn=nn.BatchNorm2d(before), act=ACTIVATIONS[self.activation]())
         layers.update(pool=_Pool(), linear=nn.Linear(before, self.classes))
-        return nn.Sequential(layers)
+        return _joined(layers, self.convex)
 
 
 @dataclass(frozen=True)
@@ -82,6 +96,7 @@ class WideResNet(Model):
     depth: Count = 28
     width: Count = 10
     activation: Activation = "relu"
+    convex: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -97,7 +112,7 @@ class WideResNet(Model):
             before = after
         layers.update(bn1=nn.BatchNorm2d(before), act=ACTIVATIONS[self.activation](), pool=_Pool())
         layers["fc"] = nn.Linear(before, self.classes)
-        model = nn.Sequential(layers)
+        model = _joined(layers, self.convex)
         for module in model.modules():
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight, mode="fan_out")

@@ -1,5 +1,6 @@
 """Small architectures, which train on a CPU."""
 
+import math
 from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -8,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from epsball import Count, Model
+from epsball import Count, Model, NonNegative
 
 Activation = Literal["relu", "silu", "gelu"]
 ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU, "gelu": nn.GELU}
@@ -48,7 +49,8 @@ class SmallCNN(Model):
     """Two convolutions that each halve the image, and one hidden layer.
 
     The convolutions have `width` and twice `width` channels. They halve by their stride, or with
-    `pooling` they are 3x3 and a pooling layer follows each.
+    `pooling` they are 3x3 and a pooling layer follows each. `saturate` flattens the shades within
+    that much of black or white: a threshold that robust MNIST networks otherwise learn slowly.
     """
 
     classes: Count = 10
@@ -58,15 +60,22 @@ class SmallCNN(Model):
     hidden: Count = 100
     activation: Activation = "relu"
     pooling: Literal["stride", "max", "average"] = "stride"
+    saturate: Annotated[NonNegative, Field(lt=0.5)] = 0
 
     def build(self) -> nn.Module:
-        layers = OrderedDict(
-            centre=_Centre(),
+        activation = ACTIVATIONS[self.activation]
+        layers = OrderedDict[str, nn.Module](centre=_Centre())
+        if self.saturate:
+            layers["saturate"] = nn.Hardtanh(4 * self.saturate - 2, 2 - 4 * self.saturate)
+        layers.update(
             **self._halving(1, self.channels, self.width),
+            act1=activation(),
             **self._halving(2, self.width, 2 * self.width),
+            # Before the activation, whose gradient is slow when its operands' layouts differ.
             flatten=nn.Flatten(),
+            act2=activation(),
             fc1=nn.Linear(2 * self.width * (self.size // 4) ** 2, self.hidden),
-            act3=ACTIVATIONS[self.activation](),
+            act3=activation(),
             fc2=nn.Linear(self.hidden, self.classes),
         )
         return nn.Sequential(layers).to(memory_format=torch.channels_last)
@@ -78,8 +87,36 @@ class SmallCNN(Model):
         else:
             pool = nn.MaxPool2d(2) if self.pooling == "max" else nn.AvgPool2d(2)
             layers = {"conv": nn.Conv2d(before, after, 3, padding=1), "pool": pool}
-        layers["act"] = ACTIVATIONS[self.activation]()
         return {f"{name}{number}": layer for name, layer in layers.items()}
+
+
+@dataclass(frozen=True)
+class CompactCNN(Model):
+    """Three groups of `depth` convolutions with batch norm, sized for CIFAR-10 on a CPU.
+
+    Each group starts by halving the image. The first has `width` channels, which then double.
+    """
+
+    classes: Count = 10
+    channels: Count = 3
+    size: Annotated[int, Field(ge=8)] = 32
+    width: Count = 48
+    depth: Count = 2
+    activation: Activation = "silu"
+
+    def build(self) -> nn.Module:
+        layers: list[nn.Module] = [_Centre()]
+        before = self.channels
+        for group in range(3):
+            after = self.width * 2**group
+            for place in range(self.depth):
+                kernel, stride = (3, 1) if place else (3, 2) if group else (4, 2)
+                conv = nn.Conv2d(before, after, kernel, stride, padding=1, bias=False)
+                layers += [conv, nn.BatchNorm2d(after), ACTIVATIONS[self.activation]()]
+                before = after
+        layers.insert(-1, nn.Flatten())
+        head = nn.Linear(before * math.ceil(self.size // 2 / 4) ** 2, self.classes)
+        return nn.Sequential(*layers, head).to(memory_format=torch.channels_last)
 
 
 @dataclass(frozen=True)
