@@ -3,9 +3,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import epsball
 from epsball import EpsballError
+from epsball.loading.models import load_model
+from epsball.registry import Registry
 from epsball.training.reading import parse_overrides, read_recipe
 from epsball_plugins.datasets.mnist import MNIST
 
@@ -119,8 +122,11 @@ def test_every_shipped_recipe_runs_a_few_steps(path):
     tiny = {"epochs": 1, "warmup": 0, "batch_size": 4, "validation": 2, "validation_steps": 1}
     shape = (1, 28, 28) if recipe.dataset == "mnist" else (3, 32, 32)
     images = np.random.default_rng(0).integers(256, size=(10, *shape), dtype=np.uint8)
-    model = "preact-resnet18:width=2" if recipe.dataset == "cifar10" else None
-    run = epsball.train(path, model, (images, np.arange(10)), overrides=tiny | {"eps": 0.03})
+    with torch.device("meta"):
+        load_model(recipe.model, Registry(), untrained=True)
+    model = "compact-cnn:width=2,depth=1" if recipe.dataset == "cifar10" else "small-cnn:width=2"
+    tiny |= {"eps": 0.03, "weights": None, "mixed_precision": False}
+    run = epsball.train(path, model, (images, np.arange(10)), overrides=tiny)
     assert len(run.epochs) == len(recipe.stages)
 
 
