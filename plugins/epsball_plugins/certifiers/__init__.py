@@ -2,5 +2,8 @@
 
 PLUGINS = {
     "ibp": "ibp:IBP",
+    "crown": "crown:Crown",
+    "lipschitz": "lipschitz:Lipschitz",
+    "milp": "milp:MILP",
     "smoothing": "smoothing:Smoothing",
 }

@@ -32,18 +32,17 @@ class Ball:
         return Box((self.x - self.eps).clamp_min(0), (self.x + self.eps).clamp_max(1))
 
 
-def lowest(weights: Tensor, x: Tensor, box: Box, eps: float | None) -> Tensor:
-    """The least of `weights . input` over a box, and within `eps` of `x` in L2 if that is given.
+def lowest(weights: Tensor, x: Tensor, box: Box, eps: float) -> Tensor:
+    """The least of `weights . input` over a box, within `eps` of `x` in L2.
 
     Every tensor is flat, with one row a problem.
     """
-    if eps is None:
-        return (weights * box.high.where(weights < 0, box.low)).sum(1)
     size, room = weights.abs(), (box.high - x).where(weights < 0, x - box.low)
     tiny = torch.finfo(weights.dtype).tiny ** 0.25
     # The best move is min(room, step * size). By duality, any step gives a true bound.
     amount = torch.full_like(size[:, 0], eps**2)
-    level = fill_level(size**2, (room / size.clamp_min(tiny)) ** 2, amount)
+    with torch.no_grad():
+        level = fill_level(size**2, (room / size.clamp_min(tiny)) ** 2, amount)
     step = level.sqrt().clamp_min(tiny)
     move = room.minimum(step[:, None] * size)
     length = (move**2).sum(1)

@@ -94,8 +94,11 @@ class Intervals:
 
     def _error(self, node: Node, boxes: list[Box], result: Box) -> Tensor | None:
         operation, rounding = node.operation, Rounding.of(node)
+        share: Tensor | float = 1
         if isinstance(operation, Affine) and not operation.exact:
-            size = operation.size(boxes[0].magnitude())
+            size = operation.size(magnitude := boxes[0].magnitude())
+            if type(operation) is Linear:
+                share = ((magnitude != 0).sum(1, True, dtype=size.dtype) + 1) / operation.terms
         elif isinstance(operation, Sum):
             size = boxes[0].magnitude() + boxes[1].magnitude()
         elif isinstance(operation, Smooth):
@@ -103,7 +106,7 @@ class Intervals:
         else:
             return None
         self.finite &= size.flatten(1).amax(1) < rounding.largest
-        return rounding.error(size, result.magnitude())
+        return rounding.error(size, result.magnitude(), share)
 
 
 def differences(graph: Graph, y: Tensor, dtype: torch.dtype) -> list[tuple[int, Tensor]]:

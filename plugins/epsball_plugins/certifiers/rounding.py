@@ -20,7 +20,7 @@ SOFTPLUS_JUMP = 3e-8
 
 @dataclass(frozen=True)
 class Rounding:
-    """The error is at most `of_size * size + of_result * |result| + floor`.
+    """The error is at most `of_sum * (size + |result|) + of_size * size + floor`.
 
     `size` is the sum of the absolute values of the terms. In any order of addition, a partial sum
     lies between the sums of the negative and of the positive terms, so it is at most
@@ -28,8 +28,8 @@ class Rounding:
     Accuracy and Stability of Numerical Algorithms, chapter 4).
     """
 
+    of_sum: float
     of_size: float
-    of_result: float
     floor: float
     largest: float
     """A size from which the model may overflow."""
@@ -40,7 +40,7 @@ class Rounding:
         unit = limits.eps / 2
         if isinstance(operation, Smooth):
             share = IN_A_CURVE * unit * max(1, operation.steepest) + OWN_ROUNDING
-            return cls(share, share, share + SOFTPLUS_JUMP, limits.max**0.25)
+            return cls(share, 0, share + SOFTPLUS_JUMP, limits.max**0.25)
         terms = operation.terms if isinstance(operation, Affine) else 2
         if terms * unit > 0.25:
             return cls(1, 1, 1, 0)
@@ -48,7 +48,8 @@ class Rounding:
         flat = AROUND_A_SUM * unit * (1 + 2 * additions) + OWN_ROUNDING
         # A product that underflows may lose all of itself, and so may a subnormal factor.
         largest = limits.max**0.5
-        return cls(additions + flat, additions, 2 * terms * limits.tiny * largest, largest)
+        return cls(additions, flat, 2 * terms * limits.tiny * largest, largest)
 
-    def error(self, size: Tensor, result: Tensor) -> Tensor:
-        return self.of_size * size + self.of_result * result + self.floor
+    def error(self, size: Tensor, result: Tensor, share: Tensor | float = 1) -> Tensor:
+        """`share` is how many of the terms can be other than zero, whose addition is exact."""
+        return (size + result).mul_(self.of_sum * share).add_(size, alpha=self.of_size) + self.floor

@@ -76,11 +76,11 @@ class Builder:
 
     @property
     def shape(self) -> Size:
-        """Of one example in the call's result."""
+        """Of one example in the call's result. A single number gets an axis."""
         whole = self.call.result.shape
         if whole[:1] != (self.rows,):
             raise Refusal(f"mixes the images of a batch, in {self.call.name}")
-        return whole[1:]
+        return whole[1:] or Size([1])
 
     def node(self, value: object) -> int:
         if not isinstance(value, Value) or value not in self.numbers:
@@ -117,7 +117,7 @@ class Builder:
     def entries(self, thing: object) -> Tensor:
         """A constant that broadcasts against the result, without its axis for the batch."""
         constant = self.constant(thing)
-        if constant.ndim <= len(self.shape):
+        if constant.ndim < len(self.call.result.shape):
             return constant
         if len(constant) > 1 and not (constant == constant[:1]).all():
             raise Refusal("treats the images of a batch differently")

@@ -67,7 +67,7 @@ def _reshape(b: Builder) -> int:
 def _restride(b: Builder) -> int:
     """Pooling to one pixel calls this, and changes only the strides of axes of one entry."""
     before = b["self"]
-    strides = zip(before.shape, before.tensor.stride(), b["stride"], strict=False)
+    strides = zip(before.shape, before.strides, b["stride"], strict=False)
     moved = any(size > 1 and old != new for size, old, new in strides)
     if moved or list(before.shape) != b["size"] or b["storage_offset"] is not None:
         raise Refusal("calls as_strided")
@@ -97,7 +97,7 @@ def _move(b: Builder) -> int:
             return numbers * (thing is numbered)
 
         moved: Tensor = b.call.kernel(**{k: stand_in(v) for k, v in b.call.arguments.items()})
-        return moved
+        return moved.reshape(b.rows, *b.shape)
 
     blank, total = run(None), None
     for value in dict.fromkeys(values):
@@ -106,7 +106,7 @@ def _move(b: Builder) -> int:
         index = places[0]
         if index.max() >= count or not torch.equal(places, (index + starts).where(index >= 0, -1)):
             raise Refusal(f"mixes the images of a batch, in {b.call.name}")
-        fill = b.entries(blank) if total is None and blank.any() else None
+        fill = b.entries(blank.view(b.call.result.shape)) if total is None and blank.any() else None
         in_order = fill is None and torch.equal(
             index.flatten(), torch.arange(count, device=b.device)
         )
@@ -201,7 +201,8 @@ def _average(b: Builder) -> int:
         if 0 in axes or b["dtype"] is not None:
             raise Refusal(f"takes a {b.call.name} over the batch, or in another precision")
         count = math.prod(before[axis] for axis in axes)
-    return b.add(Average(_on_any_input(b), count), number)
+    function, shape = _on_any_input(b), b.shape
+    return b.add(Average(lambda x: function(x).reshape(len(x), *shape), count), number)
 
 
 @_rule("max_pool2d_with_indices max_pool2d")
@@ -263,7 +264,7 @@ def _smooth(b: Builder) -> int:
 @_rule("_softmax _log_softmax")
 def _softmax(b: Builder) -> int:
     """As the last step it keeps the order of the classes, so the logits are bounded instead."""
-    if len(b.shape) != 1 or b["dim"] % 2 != 1 or b.squash is not None:
+    if len(b.call.result.shape) != 2 or b["dim"] % 2 != 1 or b.squash is not None:
         raise Refusal("applies a softmax to something other than the logits")
     number = b.add(Reshape(b.shape), b.node(b["self"]))
     squash = functional.softmax if b.call.name == "_softmax" else functional.log_softmax

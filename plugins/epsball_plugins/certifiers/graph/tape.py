@@ -31,6 +31,7 @@ class Value:
 
     tensor: Tensor
     shape: torch.Size
+    strides: tuple[int, ...]
     stale: bool = False
     """Whether its memory has since been written through another view."""
 
@@ -132,7 +133,7 @@ class Tape(TorchDispatchMode):
 
     def _keep(self, tensor: Tensor) -> Value:
         """Holding the tensor keeps its memory from being used again."""
-        value = Value(tensor, tensor.shape)
+        value = Value(tensor, tensor.shape, tensor.stride())
         self._memory.setdefault(_address(tensor), {})[_layout(tensor)] = value
         return value
 

@@ -61,7 +61,7 @@ def _trace(
     for call in tape.calls:
         builder.call, builder.layer = call, describe(call.layer)
         try:
-            if call.name not in RULES or call.kernel.namespace != "aten":
+            if call.name not in RULES or call.kernel.namespace != "aten" or "out" in call.arguments:
                 raise Refusal(f"calls {call.name}")
             _check_precision(call.result.tensor.dtype, training)
             builder.numbers[call.result] = RULES[call.name](builder)

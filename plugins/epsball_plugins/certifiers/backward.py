@@ -1,0 +1,145 @@
+"""Linear bounds by substitution from a node back to the input (Zhang et al. 2018)."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from epsball_plugins.certifiers.ball import Ball, lowest
+from epsball_plugins.certifiers.graph.affine import Affine, Box, Linear, Reshape, Scale, Sum
+from epsball_plugins.certifiers.graph.nodes import Graph, Node
+from epsball_plugins.certifiers.graph.nonlinear import Lines, Nonlinear
+from epsball_plugins.certifiers.intervals import Intervals
+from epsball_plugins.certifiers.weights import Weights
+
+ROW_VALUES = {"cpu": 2**18, "cuda": 2**26}
+"""The most weights that one batch of rows has on one node."""
+FEWEST_ROWS = 16
+
+Passage = Callable[[int, Weights], tuple[Weights, Tensor]]
+"""Takes weights on a nonlinear node to weights on its input, and a constant."""
+
+
+class LinearBounds:
+    """Each node's box, with the input of every nonlinear node tightened by substitution."""
+
+    def __init__(self, graph: Graph, ball: Ball) -> None:
+        self.graph, self.ball = graph, ball
+        self._lines: dict[int, Lines] = {}
+        self._kept: dict[object, tuple[object, Tensor]] = {}
+        self._widest = 1
+        self._radius = (ball.box.high - ball.box.low) / 2
+        self._centre = ball.box.low + self._radius
+        self.intervals = Intervals(graph, ball, tighten=self._tighten)
+
+    def margins(self, y: Tensor, known: Tensor, enough: float) -> Tensor:
+        """The margins `known`, with those that are not above `enough` tightened."""
+        examples, rivals = ((known <= enough) & self.intervals.finite[:, None]).nonzero().T
+        last, found = len(self.graph.nodes) - 1, known.clone()
+        for rows in self._batches(len(examples)):
+            bound = self.lowest(last, self.differences(examples[rows], y, rivals[rows]))
+            found[examples[rows], rivals[rows]] = bound
+        return found.maximum(known)
+
+    def differences(self, examples: Tensor, y: Tensor, rivals: Tensor) -> Weights:
+        """The true logit less a rival's, for each row."""
+        values = self.ball.x.new_zeros(len(examples), self.graph.classes)
+        values.scatter_(1, y[examples, None], 1).scatter_(1, rivals[:, None], -1)
+        return Weights(values, examples, self.graph.nodes[-1].shape)
+
+    def lowest(self, number: int, weights: Weights) -> Tensor:
+        """A lower bound on each row's function of node `number`. It is never NaN."""
+        on_input, constant, rounding = self.substitute(number, weights, self._relax)
+        values, take = on_input.values, on_input.take
+        if self.ball.round:
+            x, low, high = (take(table).flatten(1) for table in (self.ball.x, *self.ball.box))
+            least = lowest(values.flatten(1), x, Box(low, high), self.ball.eps)
+        else:
+            least = dot(values, take(self._centre)) - dot(values.abs(), take(self._radius))
+        return (least + constant - rounding).nan_to_num(-torch.inf, -torch.inf, -torch.inf)
+
+    def substitute(
+        self, number: int, weights: Weights, passage: Passage
+    ) -> tuple[Weights, Tensor, Tensor]:
+        """The rows as weights on the input and a constant, and how far rounding can move them."""
+        pending = {number: weights}
+        constant = weights.values.new_zeros(len(weights.values))
+        rounding = torch.zeros_like(constant)
+        while (number := max(pending)) > 0:
+            weights, node = pending.pop(number), self.graph.nodes[number]
+            self._widest = max(self._widest, weights.values[0].numel())
+            if (error := self.intervals.errors[number]) is not None:
+                rounding += dot(weights.values.abs(), weights.take(error))
+            if isinstance(node.operation, Affine):
+                if node.operation.shift is not None:
+                    constant += dot(weights.values, weights.take_shared(node.operation.shift))
+                weights = weights.through(node.operation, self.graph.shape_before(node))
+            elif not isinstance(node.operation, Sum):
+                weights, more = passage(number, weights)
+                constant += more
+            for source in node.inputs:
+                pending[source] = pending[source] + weights if source in pending else weights
+        return pending[0], constant, rounding
+
+    def _relax(self, number: int, weights: Weights) -> tuple[Weights, Tensor]:
+        """A positive weight takes the line below the node, and a negative one the line above."""
+        node = self.graph.nodes[number]
+        if number not in self._lines:
+            assert isinstance(node.operation, Nonlinear)
+            self._lines[number] = node.operation.lines(self.intervals.boxes[node.inputs[0]])
+        lines = self._lines[number]
+        weights = weights if lines.source is None else weights.dense()
+        falling = weights.values.clamp_max(0)
+        rising = weights.values - falling
+        constant = dot(falling, weights.take(lines.upper_offset))
+        if lines.offset is not None:
+            constant += dot(rising, weights.take(lines.offset))
+        values = rising.mul_(weights.take(lines.slope))
+        values.addcmul_(falling, weights.take(lines.upper_slope))
+        if lines.source is None:
+            return weights.holding(values), constant
+        shape = self.graph.shape_before(node)
+        spread = values.new_zeros(len(values), shape.numel())
+        spread.scatter_add_(1, weights.take(lines.source).flatten(1), values.flatten(1))
+        return Weights(spread.view(-1, *shape), weights.examples, shape), constant
+
+    def _tighten(self, intervals: Intervals, node: Node) -> None:
+        self.intervals, number = intervals, node.inputs[0]
+        assert isinstance(node.operation, Nonlinear)
+        if self._is_tight(number):
+            return
+        box = intervals.boxes[number] = Box(
+            *(end.contiguous().clone() for end in intervals.boxes[number])
+        )
+        low, high = (end.flatten(1) for end in box)
+        # The end that is nearer to zero goes first, since it may settle a ReLU alone.
+        signs = torch.ones_like(low).where(low + high > 0, -1)
+        for sign in (signs, -signs):
+            wanted = node.operation.undecided(box).flatten(1) & intervals.finite[:, None]
+            examples, units = wanted.nonzero().T
+            for rows in self._batches(len(examples)):
+                place = examples[rows], units[rows]
+                picked = Weights.picking(
+                    *place, sign[place], self.graph.nodes[number].shape, self._kept
+                )
+                bound, rising = self.lowest(number, picked), sign[place] > 0
+                low[place] = low[place].maximum(bound.where(rising, -torch.inf))
+                high[place] = high[place].minimum(-bound.where(~rising, -torch.inf))
+
+    def _is_tight(self, number: int) -> bool:
+        """Whether the node's interval is already exact, as a first layer's is over a box."""
+        mixing = 0
+        while isinstance((node := self.graph.nodes[number]).operation, Linear | Reshape | Scale):
+            number, mixing = node.inputs[0], mixing + isinstance(node.operation, Linear)
+        return number == 0 and mixing <= (0 if self.ball.round else 1)
+
+    def _batches(self, count: int) -> Iterator[slice]:
+        """A first few rows show how wide they grow, which sets the size of the other batches."""
+        self._widest, start, size = 1, 0, FEWEST_ROWS
+        while start < count:
+            yield slice(start, start := start + size)
+            size = max(FEWEST_ROWS, ROW_VALUES[self.ball.x.device.type] // self._widest)
+
+
+def dot(values: Tensor, others: Tensor) -> Tensor:
+    return (values * others).sum(list(range(1, values.ndim)))
