@@ -77,7 +77,7 @@ class Gains:
         margins = margins - length * drifts[feed][:, None]
         for number, weight in lengths:
             margins = margins - weight * errors[number][:, None]
-        return nearest(margins) * (1 - OWN_ROUNDING)
+        return nearest(margins).mul(1 - OWN_ROUNDING)
 
     def _rounding(self, values: list[Tensor], reach: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """Within `reach` of the input: each node's own error, and its error from all causes."""
