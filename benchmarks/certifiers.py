@@ -9,6 +9,8 @@ import copy
 import sys
 import time
 import warnings
+from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +29,7 @@ from epsball_plugins.certifiers.graph.trace import trace
 from epsball_plugins.certifiers.intervals import batch_size
 from epsball_plugins.certifiers.smoothing import Smoothing
 
-app = typer.Typer(add_completion=False)
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 CROWN_CASES = [
     ("mnist_wong2018_convex_01", 300, Threat("Linf", 0.1)),
@@ -41,33 +43,55 @@ COMPARED = 0.2
 """The share of the images whose bounds are compared in float64."""
 
 
+@cache
 def import_peer():
     """auto_LiRPA 0.3 uses a few names that torch and numpy have since moved."""
-    from torch.onnx import symbolic_helper, utils
-    from torch.onnx._internal import torchscript_exporter as moved
-
-    sys.modules["numpy.lib.arraysetops"], np.int = np, int
-    utils._optimize_graph = moved.utils._optimize_graph
-    symbolic_helper._set_opset_version = lambda version: setattr(
-        moved._globals.GLOBALS, "export_onnx_opset_version", version
+    utils, helper, moved = (
+        import_module(f"torch.onnx.{name}")
+        for name in ("utils", "symbolic_helper", "_internal.torchscript_exporter.utils")
     )
+    sys.modules["numpy.lib.arraysetops"], np.int = np, int
+    utils._optimize_graph = moved._optimize_graph
+    helper._set_opset_version = partial(setattr, moved.GLOBALS, "export_onnx_opset_version")
     torch._C.Node.__getitem__ = lambda node, key: getattr(node, node.kindOf(key))(key)
     import auto_LiRPA
 
+    del auto_LiRPA.BoundedModule._named_members
     return auto_LiRPA
 
 
-def peer_margins(bounded, x, y, threat, batch):
-    peer, eye, found = import_peer(), torch.eye(10, dtype=x.dtype), []
-    for images, labels in zip(x.split(batch), y.split(batch), strict=True):
-        low, high = Ball(images, threat).box
-        box = {"x_L": low, "x_U": high} if threat.norm == "Linf" else {}
-        ball = peer.PerturbationLpNorm(threat.eps, threat.norm.order, **box)
-        rivals = (labels[:, None] + torch.arange(1, 10)) % 10
-        inputs, differences = (peer.BoundedTensor(images, ball),), eye[labels, None] - eye[rivals]
-        lower, _ = bounded.compute_bounds(inputs, C=differences, method="CROWN", bound_upper=False)
-        found.append(lower)
-    return torch.cat(found)
+class Peer:
+    """It cannot divide by a constant in its fast mode, so it gets the normalised ball."""
+
+    def __init__(self, model, x, threat):
+        self.library, self.threat = import_peer(), threat
+        self.normalize = getattr(model, "normalize", torch.nn.Identity())
+        self.eps = threat.eps / float(getattr(self.normalize, "std", torch.ones(1)).min())
+        self.bounded = self.library.BoundedModule(model.net, x[:1])
+
+    def margins(self, x, y, batch):
+        eye, found = torch.eye(10), []
+        for images, labels in zip(x.split(batch), y.split(batch), strict=True):
+            low, high = map(self.normalize, Ball(images, self.threat).box)
+            box = {"x_L": low, "x_U": high} if self.threat.norm == "Linf" else {}
+            ball = self.library.PerturbationLpNorm(self.eps, self.threat.norm.order, **box)
+            inputs = (self.library.BoundedTensor(self.normalize(images), ball),)
+            settings = {"C": eye[labels, None] - eye[rivals(labels)], "bound_upper": False}
+            found.append(self.bounded.compute_bounds(inputs, method="CROWN", **settings)[0])
+        return torch.cat(found)
+
+    def best_batch(self, x, y):
+        costs = {}
+        for batch in (size for size in PEER_BATCHES if size <= len(x)):
+            n = max(4, batch)
+            costs[batch] = min(timed(self.margins, x[:n], y[:n], batch)[1] / n for _ in range(2))
+            if batch > 4 and costs[batch] > 1.1 * min(costs.values()):
+                break
+        return min(costs, key=costs.get)
+
+
+def rivals(y):
+    return (y[:, None] + torch.arange(1, 10)) % 10
 
 
 def our_margins(model, x, y, threat):
@@ -75,7 +99,7 @@ def our_margins(model, x, y, threat):
     size = batch_size(graph, x.device)
     batches = zip(x.double().split(size), y.split(size), strict=True)
     found = [tightened(graph, Ball(part, threat), labels, 1e30).margins for part, labels in batches]
-    return torch.cat(found).gather(1, (y[:, None] + torch.arange(1, 10)) % 10)
+    return torch.cat(found).gather(1, rivals(y))
 
 
 def timed(work, *arguments, **settings):
@@ -83,23 +107,12 @@ def timed(work, *arguments, **settings):
     return work(*arguments, **settings), time.perf_counter() - started
 
 
-def best_batch(bounded, x, y, threat):
-    """The peer's fastest batch size."""
-    costs = {}
-    for batch in (size for size in PEER_BATCHES if size <= len(x)):
-        n = max(4, batch)
-        costs[batch] = timed(peer_margins, bounded, x[:n], y[:n], threat, batch)[1] / n
-        if costs[batch] > 1.1 * min(costs.values()):
-            break
-    return min(costs, key=costs.get)
-
-
 def compare_crown(case: Case) -> dict[str, object]:
     model, (x, y), threat = case.model().requires_grad_(False), case.data(), case.threat
-    bounded = import_peer().BoundedModule(model, x[:1])
-    peer_margins(bounded, x[:1], y[:1], threat, 1), our_margins(model, x[:1], y[:1], threat)
-    batch = best_batch(bounded, x, y, threat)
-    theirs, peer_seconds = timed(peer_margins, bounded, x, y, threat, batch)
+    peer = Peer(model, x, threat)
+    batch = peer.best_batch(x, y)
+    theirs, peer_seconds = timed(peer.margins, x, y, batch)
+    our_margins(model, x[:1], y[:1], threat)
     ours, seconds = timed(our_margins, model, x, y, threat)
     settings = {"certifier": "crown", "norm": threat.norm, "eps": threat.eps, "device": "cpu"}
     bound, verdict_seconds = timed(epsball.certify, model, (x, y), **settings)
@@ -115,6 +128,7 @@ def compare_crown(case: Case) -> dict[str, object]:
         "least gain": float(gain.min()),
         "mean gain": float(gain.mean()),
         "median allowance": float((gain + theirs[:n] - ours[:n]).median()),
+        "peer batch": batch,
         "peer ms": 1000 * peer_seconds / case.n,
         "faster, all margins": peer_seconds / seconds,
         "faster, certify": peer_seconds / verdict_seconds,

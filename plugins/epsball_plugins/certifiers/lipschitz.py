@@ -69,7 +69,7 @@ class Gains:
         margins = values[-1].gather(1, y[:, None]) - values[-1] - self.graph.clearance
 
         def nearest(margins: Tensor) -> Tensor:
-            radii = (margins / (length * self.constants[feed])).nan_to_num(0)
+            radii: Tensor = (margins / (length * self.constants[feed])).nan_to_num(0)
             return radii.scatter(1, y[:, None], torch.inf).amin(1).clamp_min(0)
 
         # No two images are further apart than the box's diagonal.
@@ -77,7 +77,7 @@ class Gains:
         margins = margins - length * drifts[feed][:, None]
         for number, weight in lengths:
             margins = margins - weight * errors[number][:, None]
-        return nearest(margins).mul(1 - OWN_ROUNDING)
+        return nearest(margins) * (1 - OWN_ROUNDING)
 
     def _rounding(self, values: list[Tensor], reach: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """Within `reach` of the input: each node's own error, and its error from all causes."""
