@@ -1,6 +1,6 @@
 """Linear bounds by substitution from a node back to the input (Zhang et al. 2018)."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from epsball_plugins.certifiers.graph.affine import Affine, Box, Linear, Reshape
 from epsball_plugins.certifiers.graph.nodes import Graph, Node
 from epsball_plugins.certifiers.graph.nonlinear import Lines, Nonlinear
 from epsball_plugins.certifiers.intervals import Intervals
-from epsball_plugins.certifiers.weights import Weights
+from epsball_plugins.certifiers.weights import Kept, Weights, dot, flat
 
 ROW_VALUES = {"cpu": 2**18, "cuda": 2**26}
 """The most weights that one batch of rows has on one node."""
@@ -26,10 +26,10 @@ class LinearBounds:
     def __init__(self, graph: Graph, ball: Ball) -> None:
         self.graph, self.ball = graph, ball
         self._lines: dict[int, Lines] = {}
-        self._kept: dict[object, tuple[object, Tensor]] = {}
+        self.kept = Kept()
         self._widest = 1
-        self._radius = (ball.box.high - ball.box.low) / 2
-        self._centre = ball.box.low + self._radius
+        self._middles: dict[int, tuple[Tensor, Tensor]] = {}
+        self._mixings = _mixings(graph)
         self.intervals = Intervals(graph, ball, tighten=self._tighten)
 
     def margins(self, y: Tensor, known: Tensor, enough: float) -> Tensor:
@@ -45,29 +45,32 @@ class LinearBounds:
         """The true logit less a rival's, for each row."""
         values = self.ball.x.new_zeros(len(examples), self.graph.classes)
         values.scatter_(1, y[examples, None], 1).scatter_(1, rivals[:, None], -1)
-        return Weights(values, examples, self.graph.nodes[-1].shape)
+        return Weights(values, examples, self.graph.nodes[-1].shape, self.kept)
 
     def lowest(self, number: int, weights: Weights) -> Tensor:
         """A lower bound on each row's function of node `number`. It is never NaN."""
-        on_input, constant, rounding = self.substitute(number, weights, self._relax)
-        values, take = on_input.values, on_input.take
+        ends = [0] if self.ball.round else [n for n, count in self._mixings.items() if not count]
+        number, weights, constant, rounding = self.substitute(number, weights, self._relax, ends)
         if self.ball.round:
-            x, low, high = (take(table).flatten(1) for table in (self.ball.x, *self.ball.box))
-            least = lowest(values.flatten(1), x, Box(low, high), self.ball.eps)
+            x, low, high = (flat(weights.take(table)) for table in (self.ball.x, *self.ball.box))
+            least = lowest(flat(weights.values), x, Box(low, high), self.ball.eps)
         else:
-            least = dot(values, take(self._centre)) - dot(values.abs(), take(self._radius))
+            if number not in self._middles:
+                low, high = self.intervals.boxes[number]
+                self._middles[number] = (low + high) / 2, (high - low) / 2
+            centre, radius = map(weights.take, self._middles[number])
+            least = dot(weights.values, centre) - dot(weights.values.abs(), radius)
         return (least + constant - rounding).nan_to_num(-torch.inf, -torch.inf, -torch.inf)
 
     def substitute(
-        self, number: int, weights: Weights, passage: Passage
-    ) -> tuple[Weights, Tensor, Tensor]:
-        """The rows as weights on the input and a constant, and how far rounding can move them."""
+        self, number: int, weights: Weights, passage: Passage, ends: Container[int] = (0,)
+    ) -> tuple[int, Weights, Tensor, Tensor]:
+        """The rows as weights on one of `ends` and a constant, and how far rounding moves them."""
         pending = {number: weights}
         constant = weights.values.new_zeros(len(weights.values))
         rounding = torch.zeros_like(constant)
-        while (number := max(pending)) > 0:
+        while (number := max(pending)) not in ends or len(pending) > 1:
             weights, node = pending.pop(number), self.graph.nodes[number]
-            self._widest = max(self._widest, weights.values[0].numel())
             if (error := self.intervals.errors[number]) is not None:
                 rounding += dot(weights.values.abs(), weights.take(error))
             if isinstance(node.operation, Affine):
@@ -79,7 +82,8 @@ class LinearBounds:
                 constant += more
             for source in node.inputs:
                 pending[source] = pending[source] + weights if source in pending else weights
-        return pending[0], constant, rounding
+            self._widest = max(self._widest, weights.values[0].numel())
+        return number, pending[number], constant, rounding
 
     def _relax(self, number: int, weights: Weights) -> tuple[Weights, Tensor]:
         """A positive weight takes the line below the node, and a negative one the line above."""
@@ -101,13 +105,13 @@ class LinearBounds:
         shape = self.graph.shape_before(node)
         spread = values.new_zeros(len(values), shape.numel())
         spread.scatter_add_(1, weights.take(lines.source).flatten(1), values.flatten(1))
-        return Weights(spread.view(-1, *shape), weights.examples, shape), constant
+        return weights.on(spread.view(-1, *shape)), constant
 
     def _tighten(self, intervals: Intervals, node: Node) -> None:
         self.intervals, number = intervals, node.inputs[0]
         assert isinstance(node.operation, Nonlinear)
-        if self._is_tight(number):
-            return
+        if self._mixings.get(number, 2) <= (0 if self.ball.round else 1):
+            return  # Over a box, the first layer's intervals are exact.
         box = intervals.boxes[number] = Box(
             *(end.contiguous().clone() for end in intervals.boxes[number])
         )
@@ -120,18 +124,11 @@ class LinearBounds:
             for rows in self._batches(len(examples)):
                 place = examples[rows], units[rows]
                 picked = Weights.picking(
-                    *place, sign[place], self.graph.nodes[number].shape, self._kept
+                    *place, sign[place], self.graph.nodes[number].shape, self.kept
                 )
                 bound, rising = self.lowest(number, picked), sign[place] > 0
                 low[place] = low[place].maximum(bound.where(rising, -torch.inf))
                 high[place] = high[place].minimum(-bound.where(~rising, -torch.inf))
-
-    def _is_tight(self, number: int) -> bool:
-        """Whether the node's interval is already exact, as a first layer's is over a box."""
-        mixing = 0
-        while isinstance((node := self.graph.nodes[number]).operation, Linear | Reshape | Scale):
-            number, mixing = node.inputs[0], mixing + isinstance(node.operation, Linear)
-        return number == 0 and mixing <= (0 if self.ball.round else 1)
 
     def _batches(self, count: int) -> Iterator[slice]:
         """A first few rows show how wide they grow, which sets the size of the other batches."""
@@ -141,5 +138,10 @@ class LinearBounds:
             size = max(FEWEST_ROWS, ROW_VALUES[self.ball.x.device.type] // self._widest)
 
 
-def dot(values: Tensor, others: Tensor) -> Tensor:
-    return (values * others).sum(list(range(1, values.ndim)))
+def _mixings(graph: Graph) -> dict[int, int]:
+    """For each node that only scalings and linear layers lead to, how many of the latter."""
+    counts = {0: 0}
+    for number, node in enumerate(graph.nodes):
+        if isinstance(node.operation, Linear | Reshape | Scale) and node.inputs[0] in counts:
+            counts[number] = counts[node.inputs[0]] + isinstance(node.operation, Linear)
+    return counts

@@ -37,14 +37,16 @@ def lowest(weights: Tensor, x: Tensor, box: Box, eps: float) -> Tensor:
 
     Every tensor is flat, with one row a problem.
     """
-    size, room = weights.abs(), (box.high - x).where(weights < 0, x - box.low)
+    size, amount = weights.abs(), x.new_full((len(x),), eps**2)
+    room = (x - box.low).lerp(box.high - x, (weights < 0).to(x.dtype))
     tiny = torch.finfo(weights.dtype).tiny ** 0.25
     # The best move is min(room, step * size). By duality, any step gives a true bound.
-    amount = torch.full_like(size[:, 0], eps**2)
     with torch.no_grad():
-        level = fill_level(size**2, (room / size.clamp_min(tiny)) ** 2, amount)
-    step = level.sqrt().clamp_min(tiny)
+        step = eps / size.norm(dim=1).clamp_min(tiny)
+        cut = ((step[:, None] * size - room).amax(1) > 0).nonzero()[:, 0]
+        caps = (room[cut] / size[cut].clamp_min(tiny)).square()
+        step[cut] = fill_level(size[cut].square(), caps, amount[cut]).sqrt()
+        step = step.clamp_min(tiny)
     move = room.minimum(step[:, None] * size)
-    length = (move**2).sum(1)
-    gain = (size * move).sum(1) + (amount - length).clamp_min(0) / (2 * step)
-    return (weights * x).sum(1) - gain.minimum(eps * size.norm(dim=1))
+    gain = (size * move).sum(1) + (amount - move.square().sum(1)).clamp_min(0) / (2 * step)
+    return (weights * x).sum(1) - gain

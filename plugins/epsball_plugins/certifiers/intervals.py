@@ -94,11 +94,11 @@ class Intervals:
 
     def _error(self, node: Node, boxes: list[Box], result: Box) -> Tensor | None:
         operation, rounding = node.operation, Rounding.of(node)
-        share: Tensor | float = 1
-        if isinstance(operation, Affine) and not operation.exact:
-            size = operation.size(magnitude := boxes[0].magnitude())
-            if type(operation) is Linear:
-                share = ((magnitude != 0).sum(1, True, dtype=size.dtype) + 1) / operation.terms
+        error = None
+        if type(operation) is Linear:
+            size, error = rounding.dense(operation, boxes[0])
+        elif isinstance(operation, Affine) and not operation.exact:
+            size = operation.size(boxes[0].magnitude())
         elif isinstance(operation, Sum):
             size = boxes[0].magnitude() + boxes[1].magnitude()
         elif isinstance(operation, Smooth):
@@ -106,7 +106,7 @@ class Intervals:
         else:
             return None
         self.finite &= size.flatten(1).amax(1) < rounding.largest
-        return rounding.error(size, result.magnitude(), share)
+        return rounding.error(size, result.magnitude()) if error is None else error
 
 
 def differences(graph: Graph, y: Tensor, dtype: torch.dtype) -> list[tuple[int, Tensor]]:

@@ -58,7 +58,7 @@ class Program:
         for number, units in self._units.items():
             if len(units):
                 examples, signs = torch.full_like(units, example), ends[0][0].new_ones(len(units))
-                picked = Weights.picking(examples, units, signs, nodes[number].shape, {})
+                picked = Weights.picking(examples, units, signs, nodes[number].shape, bounds.kept)
                 parts.append(self._functions(nodes[number].inputs[0], picked.dense()))
         differences = bounds.differences(torch.full_like(rivals, example), y, rivals)
         parts.append(self._functions(len(nodes) - 1, differences))
@@ -112,5 +112,5 @@ class Program:
             low = bounds.intervals.boxes[bounds.graph.nodes[number].inputs[0]].low[self._example]
             return weights.holding(weights.values * (low >= 0)), weights.values.new_zeros(rows)
 
-        on_input, constant, slack = bounds.substitute(number, weights, passage)
+        _, on_input, constant, slack = bounds.substitute(number, weights, passage)
         return torch.cat([on_input.values.flatten(1), *columns.values()], 1), constant, slack

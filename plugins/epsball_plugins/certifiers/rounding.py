@@ -1,12 +1,12 @@
 """How far the model's floating-point arithmetic can take a node from its exact value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from epsball_plugins.certifiers.graph.affine import Affine
+from epsball_plugins.certifiers.graph.affine import Affine, Box, Linear
 from epsball_plugins.certifiers.graph.nodes import Node
 from epsball_plugins.certifiers.graph.nonlinear import OWN_ROUNDING, Smooth
 
@@ -50,6 +50,22 @@ class Rounding:
         largest = limits.max**0.5
         return cls(additions, flat, 2 * terms * limits.tiny * largest, largest)
 
-    def error(self, size: Tensor, result: Tensor, share: Tensor | float = 1) -> Tensor:
-        """`share` is how many of the terms can be other than zero, whose addition is exact."""
-        return (size + result).mul_(self.of_sum * share).add_(size, alpha=self.of_size) + self.floor
+    def error(self, size: Tensor, result: Tensor) -> Tensor:
+        return (size + result).mul_(self.of_sum).add_(size, alpha=self.of_size).add_(self.floor)
+
+    def dense(self, layer: Linear, box: Box) -> tuple[Tensor, Tensor]:
+        """The size and a tighter error for a fully connected layer, whose sums are the longest.
+
+        Adding a zero is exact, and any other addition is off by at most half a unit in the last
+        place of the largest partial sum.
+        """
+        low, high = replace(layer, bias=None).interval(
+            Box(box.low.clamp_max(0), box.high.clamp_min(0))
+        )
+        if layer.bias is not None:
+            low, high = low + layer.bias.clamp_max(0), high + layer.bias.clamp_min(0)
+        size, largest = high - low, Box(low, high).magnitude()
+        rounded = largest * (1 + 2 * self.of_sum + 2 * self.of_size) + self.floor
+        power_of_two = rounded / torch.frexp(rounded).mantissa / 2
+        share = ((box.magnitude() != 0).sum(1, True, dtype=size.dtype) + 1) / layer.terms
+        return size, 2 * self.of_sum * share * power_of_two + self.of_size * size + self.floor

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Size, Tensor
 
-from epsball_plugins.certifiers.graph.affine import Affine, Scale, Sum
+from epsball_plugins.certifiers.graph.affine import Affine, Reshape, Scale, Sum
 from epsball_plugins.certifiers.graph.nonlinear import Nonlinear, ReLU
 from epsball_plugins.certifiers.graph.tape import Call, Value
 
@@ -99,6 +99,10 @@ class Builder:
             raise Refusal(f"broadcasts its input in {self.call.name}")
         shift = None if offset is None else self.entries(offset)
         return self.add(Scale(self.entries(factor), shift), number)
+
+    def reshape(self, number: int) -> int:
+        same = self.nodes[number].shape == self.shape
+        return number if same else self.add(Reshape(self.shape), number)
 
     def relu(self, number: int) -> int:
         return self.add(ReLU(), number)

@@ -60,7 +60,7 @@ def _reshape(b: Builder) -> int:
         if b.call.name != "_to_copy":
             raise Refusal("reads the bits of a tensor as another type")
         return b.scale(number, 1)
-    return number if b.nodes[number].shape == b.shape else b.add(Reshape(b.shape), number)
+    return b.reshape(number)
 
 
 @_rule("as_strided")
@@ -110,7 +110,7 @@ def _move(b: Builder) -> int:
         in_order = fill is None and torch.equal(
             index.flatten(), torch.arange(count, device=b.device)
         )
-        part = b.add(Reshape(b.shape) if in_order else Gather(index, fill), b.node(value))
+        part = b.reshape(b.node(value)) if in_order else b.add(Gather(index, fill), b.node(value))
         total = part if total is None else b.add(Sum(), total, part)
     assert total is not None
     return total
@@ -124,9 +124,9 @@ def _dtype(b: Builder) -> torch.dtype:
 def _linear(b: Builder) -> int:
     if b.call.name == "mm":
         return b.add(Linear(b.constant(b["mat2"]).T, None), b.node(b["self"]))
-    weight, bias = b.constant(b["mat2"]).T, b.entries(b["self"]).expand(b.shape)
     if (b["alpha"], b["beta"]) != (1, 1):
-        weight, bias = weight * b["alpha"], bias * b["beta"]
+        raise Refusal("calls addmm with a factor")
+    weight, bias = b.constant(b["mat2"]).T, b.entries(b["self"]).expand(b.shape)
     return b.add(Linear(weight, bias), b.node(b["mat1"]))
 
 
