@@ -12,7 +12,7 @@ from epsball_plugins.certifiers.graph.nonlinear import Lines, Nonlinear
 from epsball_plugins.certifiers.intervals import Intervals
 from epsball_plugins.certifiers.weights import Kept, Weights, dot, flat
 
-ROW_VALUES = {"cpu": 2**18, "cuda": 2**26}
+ROW_VALUES = {"cpu": 2**17, "cuda": 2**26}
 """The most weights that one batch of rows has on one node."""
 FEWEST_ROWS = 16
 
