@@ -12,6 +12,12 @@ if TYPE_CHECKING:
     from epsball.ascent import Steepest as Steepest
     from epsball.ascent import StepRule as StepRule
     from epsball.ascent import ascend as ascend
+    from epsball.defending.bases import Detector as Detector
+    from epsball.defending.bases import Lessons as Lessons
+    from epsball.defending.bases import Seen as Seen
+    from epsball.defending.bases import Transformation as Transformation
+    from epsball.defending.fitted import FittedDetector as FittedDetector
+    from epsball.defending.guard import Undetected as Undetected
     from epsball.errors import EpsballError as EpsballError
     from epsball.errors import PluginError as PluginError
     from epsball.errors import Unsupported as Unsupported
@@ -68,6 +74,9 @@ if TYPE_CHECKING:
 else:
     _PUBLIC = {
         "ascent": "Loss Slope Steepest StepRule ascend",
+        "defending.bases": "Detector Lessons Seen Transformation",
+        "defending.fitted": "FittedDetector",
+        "defending.guard": "Undetected",
         "errors": "EpsballError PluginError Unsupported",
         "evaluation.certify": "certify",
         "evaluation.evaluate": "evaluate",

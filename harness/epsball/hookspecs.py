@@ -38,12 +38,12 @@ def epsball_attacks() -> Offer:
 
 @hookspec
 def epsball_defenses() -> Offer:
-    """`TrainingDefense` classes."""
+    """`TrainingDefense` and `Transformation` classes, or functions from images to images."""
 
 
 @hookspec
 def epsball_detectors() -> Offer:
-    """Detectors of adversarial inputs."""
+    """`Detector` classes."""
 
 
 @hookspec

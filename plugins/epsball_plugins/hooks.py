@@ -27,7 +27,12 @@ def epsball_datasets() -> dict[str, str]:
 
 @hookimpl
 def epsball_defenses() -> dict[str, str]:
-    return _listed_in("defenses")
+    return _listed_in("defenses") | _listed_in("defenses.transformations")
+
+
+@hookimpl
+def epsball_detectors() -> dict[str, str]:
+    return _listed_in("detectors")
 
 
 @hookimpl

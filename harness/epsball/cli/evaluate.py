@@ -60,6 +60,12 @@ def evaluate(
     certifier: Annotated[
         list[str] | None, Option(help="A certifier, for a proven lower bound. May be repeated.")
     ] = None,
+    defense: Annotated[
+        list[str] | None, Option(help="A transformation in front of the model. May be repeated.")
+    ] = None,
+    detector: Annotated[
+        str | None, Option(help="A detector that a break must pass: NAME or a saved file.")
+    ] = None,
     n: Annotated[int | None, Option("-n", help="Evaluate the first N examples.")] = None,
     seed: Annotated[int, Option(help="Fixes every draw.")] = 0,
     device: Device = None,
@@ -71,7 +77,10 @@ def evaluate(
 ) -> None:
     """Measure a classifier's accuracy, clean and under attack."""
     options = dict(locals())
-    options["train_data"] = options.pop("train_dataset")
+    options["train_data"], options["defenses"] = (
+        options.pop("train_dataset"),
+        options.pop("defense"),
+    )
     run_and_report(epsball.evaluate, attacks=options.pop("attack") or None, **options)
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from epsball import seeds
+from epsball.defending.guard import Undetected
 from epsball.errors import EpsballError
 from epsball.goals import Goal, LeastLikely, Targeted, Untargeted
 from epsball.loading.examples import class_indices
@@ -76,6 +77,8 @@ def choose_aim(target: object, n: int, seed: int) -> Aim:
 
 def recorded_goal(record: RunRecord, y: Tensor, shard: dict[str, Tensor]) -> Goal:
     """The goal of a stored shard, whose labels are `y`."""
+    if record.detection:
+        return Undetected(y)
     if not isinstance(record.target, str):
         return Aim(record.target).goal(y, 0, record.model.classes)
     return Targeted(y, class_indices(shard["target"], "targets").to(y.device))

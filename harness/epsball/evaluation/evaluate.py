@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
@@ -14,11 +15,13 @@ import torch
 from epsball import seeds
 from epsball.errors import EpsballError
 from epsball.evaluation.aiming import LEAST_LIKELY, Aim, choose_aim
+from epsball.evaluation.defenses import resolve_defenses
 from epsball.evaluation.plan import (
     NO_ATTACKS,
     Plan,
     choose_threat,
     default_shard_size,
+    listed,
     make_plan,
     resolve_attacks,
     resolve_certifiers,
@@ -36,7 +39,6 @@ from epsball.records.folder import RunFolder
 from epsball.records.run import DataRecord, ModelRecord
 from epsball.registry import Registry
 from epsball.target.borrow import borrowed, choose_device, exact_arithmetic
-from epsball.target.probe import examine
 from epsball.target.subject import Subject
 
 AttackSpec = str | Attack | AttackFunction
@@ -52,6 +54,8 @@ def evaluate(
     suite: str | Suite | None = None,
     attacks: Sequence[AttackSpec] | AttackSpec | None = None,
     certifier: Sequence[str | Certifier] | str | Certifier | None = None,
+    defenses: object = None,
+    detector: object = None,
     n: int | None = None,
     train_data: object = None,
     seed: int = 0,
@@ -84,6 +88,10 @@ def evaluate(
         suite: The schedule of attacks; `standard` by default.
         attacks: Attacks to run in turn, in place of a suite.
         certifier: One or several, which add a proven lower bound.
+        defenses: Transformations to put in front of the model, in the order that they act: names,
+            `Transformation`s, or functions from images to images.
+        detector: A name, a `Detector`, an earlier run's `result.detector`, or its saved file. A
+            break must then pass it, and a rejected clean image is an error.
         n: Evaluate the first `n` examples; all by default.
         train_data: Other examples, for a method that prepares on some. By default the data set's
             training split, or else the examples beyond `n`.
@@ -119,8 +127,11 @@ def evaluate(
         attacked = suite is not NO_ATTACKS
         threat = choose_threat(norm, eps, examples.dataset, certifiers, named, attacked)
         plan = make_plan(suite, named, certifiers, threat, aim.name, registry, eps is not None)
-        declared = examples.name and examples.name == loaded.dataset and not plan.voter
-        if clean_accuracy is None and declared:
+        defending = resolve_defenses(listed(defenses), detector, registry)
+        defending.check(threat, aim.target is not None, bool(certifiers))
+        plan = replace(plan, guarded=detector is not None)
+        declared = examples.name and examples.name == loaded.dataset
+        if clean_accuracy is None and declared and not (plan.voter or defending):
             clean_accuracy = loaded.clean_accuracy
         shape = examples.take(0, 1)[0].shape[1:]
         shard_size = int(shard_size or default_shard_size(shape.numel()))
@@ -130,8 +141,10 @@ def evaluate(
             folder.claim()
         x, y = examples.take(0, 64)
         weights_digest = model_digest(loaded.module)
-        with borrowed(loaded.module, chosen) as module, ExitStack() as cleanup:
-            subject = examine(
+        behind = weights_digest, loaded.origin.get("mean"), loaded.origin.get("std")
+        defending = replace(defending, behind=behind)
+        with borrowed(defending.around(loaded.module), chosen) as module, ExitStack() as cleanup:
+            subject = defending.examine(
                 module,
                 x.to(chosen),
                 y.to(chosen),
@@ -145,10 +158,11 @@ def evaluate(
             described = DataRecord(
                 name=examples.name, n=len(examples), shape=list(shape), digest=digest
             )
-            apart = Apart(train_data, examples, registry, seed).take
-            supplies = Supplies(registry, apart, partial(load_surrogate, module, registry), cleanup)
+            apart = Apart(train_data, examples, registry, seed)
+            surrogate = partial(load_surrogate, loaded.module, registry)
+            supplies = Supplies(registry, apart.take, apart.unseen, surrogate, cleanup)
             about_run = described, seed, clean_accuracy, folder, progress
-            run = Run(subject, threat, aim, plan, supplies, *about_run)
+            run = Run(subject, threat, aim, plan, defending, supplies, *about_run)
             for shard in examples.shards(shard_size):
                 run.add_shard(*shard)
     about = ModelRecord(
@@ -160,12 +174,14 @@ def evaluate(
         random=subject.random,
     )
     record = run.record(about, shard_size, time.perf_counter() - started)
-    result = Result(record, folder.path if folder else None, run.shards, x.device)
+    result = Result(record, folder.path if folder else None, run.detector, run.shards, x.device)
     if folder:
         record.save(folder.record_path)
         remember(about.spec)
         if result.artwork is not None:
             result.save_pictures(folder.path)
+        if record.detection and record.detection.roc:
+            result.plot_roc(folder.path / "roc.png")
     return result
 
 

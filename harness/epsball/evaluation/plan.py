@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from epsball import options
+from epsball.defending.guard import Undetected
 from epsball.errors import EpsballError
 from epsball.evaluation.preparation import Preparation
 from epsball.evaluation.shard import Shard
@@ -62,6 +63,8 @@ class Plan:
     certifiers: Certifiers = field(default_factory=list)
     fixed: bool = True
     """Whether the certifiers are asked about eps alone, and no larger radius."""
+    guarded: bool = False
+    """Whether there is a detector to evade."""
 
     @property
     def attacked(self) -> bool:
@@ -70,7 +73,7 @@ class Plan:
     @property
     def access(self) -> set[str]:
         """What its methods need of the model."""
-        if isinstance(self.suite, _InTurn) and not self.certifiers:
+        if isinstance(self.suite, _InTurn) and not (self.certifiers or self.guarded):
             return {attack.access for _, attack in self.suite.attacks}
         return {"gradients"}
 
@@ -114,15 +117,24 @@ def make_plan(
     return Plan("certify", NO_ATTACKS, None, [], certifiers, eps_given)
 
 
+def evader(suite: Suite, registry: Registry) -> Suite:
+    """What searches past a detector: the run's own methods where they can, or the default suite."""
+    if isinstance(suite, _InTurn):
+        if able := [pair for pair in suite.attacks if Undetected.name in pair[1].goals]:
+            return _InTurn(able)
+    elif Undetected.name in suite.goals:
+        return suite
+    return resolve_as(Suite, "suites", DEFAULT_SUITE, registry)[1]  # type: ignore[type-abstract]
+
+
 def resolve_attacks(specs: object, registry: Registry) -> Attacks:
-    if specs is not None and not _listed(specs):
+    if specs is not None and not listed(specs):
         raise EpsballError("The list of attacks is empty, so nothing would test the model.")
-    return [] if specs is None else [resolve_attack(spec, registry) for spec in _listed(specs)]
+    return [resolve_attack(spec, registry) for spec in listed(specs)]
 
 
 def resolve_certifiers(specs: object, registry: Registry) -> Certifiers:
-    listed = [] if specs is None else _listed(specs)
-    found = [resolve_as(Certifier, "certifiers", spec, registry) for spec in listed]  # type: ignore[type-abstract]
+    found = [resolve_as(Certifier, "certifiers", spec, registry) for spec in listed(specs)]  # type: ignore[type-abstract]
     if len(dict(found)) < len(found):
         raise EpsballError("A certifier is named twice.")
     if len(found) > 1 and (voter := voter_of(found)):
@@ -137,7 +149,9 @@ def voter_of(certifiers: Certifiers) -> tuple[str, VotingCertifier] | None:
     return next(((name, c) for name, c in certifiers if isinstance(c, VotingCertifier)), None)
 
 
-def _listed(specs: object) -> Sequence[object]:
+def listed(specs: object) -> Sequence[object]:
+    if specs is None:
+        return []
     return specs if isinstance(specs, Sequence) and not isinstance(specs, str) else [specs]
 
 

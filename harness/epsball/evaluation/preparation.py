@@ -32,6 +32,8 @@ class Supplies:
 
     registry: Registry
     examples: Callable[[int], tuple[Tensor, Tensor]]
+    unseen: Callable[[int], Tensor | None]
+    """Images that are neither under test nor in the training split, where there are any."""
     model: Callable[[object, Path | None], nn.Module]
     cleanup: ExitStack
     """Closes when the run ends."""

@@ -6,6 +6,7 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
+from epsball.defending.guard import Undetected
 from epsball.errors import EpsballError
 from epsball.goals import Goal
 from epsball.rows import lowest_of_each
@@ -126,7 +127,7 @@ class RandomReferee(Referee):
         verdicts = self._verdicts()
         distance.masked_fill_(verdicts == Verdict.OPEN, torch.inf)
         self.distance = distance.masked_fill_(~self.correct, 0)
-        return verdicts, clean, held
+        return verdicts, clean, standing(goal, clean, held)
 
     def _draws(self, x: Tensor) -> Tensor:
         return torch.stack([self._scores(x) for _ in range(SEARCH_DRAWS)])
@@ -170,6 +171,11 @@ def share_of(draws: list[Tensor], test: Callable[[Tensor], Tensor]) -> Tensor:
 
 def chance_unbroken(subject: Subject, x: Tensor, goal: Goal) -> Tensor:
     return 1 - share_of(fresh_draws(subject, x), goal.met)
+
+
+def standing(goal: Goal, clean: Tensor, unbroken: Tensor) -> Tensor:
+    """Each example's chance of being robust. Being rejected is no break, but nor is it right."""
+    return torch.minimum(clean, unbroken) if isinstance(goal, Undetected) else unbroken
 
 
 def _counted_scores(subject: Subject, x: Tensor) -> Tensor:

@@ -8,12 +8,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from epsball.defending.fitted import FittedDetector
 from epsball.errors import EpsballError
+from epsball.evaluation.detection import plot_roc
 from epsball.evaluation.pictures import save_pictures
 from epsball.evaluation.radii import plot_radii
 from epsball.evaluation.referee import Verdict
 from epsball.intervals import interval
-from epsball.records.run import VERDICT_LETTERS, Cost, RunRecord, Stage
+from epsball.records.run import VERDICT_LETTERS, Cost, DetectionRecord, RunRecord, Stage
 from epsball.threat.ball import Threat
 from epsball.threat.props import build_threat
 
@@ -24,6 +26,7 @@ class Result:
 
     record: RunRecord
     folder: Path | None
+    detector: FittedDetector | None
     _shards: list[dict[str, Tensor]]
     _device: torch.device
 
@@ -43,6 +46,22 @@ class Result:
     def robust_accuracy(self) -> float | None:
         """None for a targeted run, whose failures say nothing of other classes."""
         return self.record.robust_accuracy
+
+    @property
+    def naive_accuracy(self) -> float | None:
+        """Under PGD that ignores the defenses. It is for comparison, and is no robustness."""
+        return self.record.naive_accuracy
+
+    @property
+    def detection(self) -> DetectionRecord | None:
+        """The detector's false alarms, and how it did against PGD that ignores it."""
+        return self.record.detection
+
+    def plot_roc(self, path: str | os.PathLike[str]) -> None:
+        """Draws the detector's ROC curve, as PNG, SVG or PDF."""
+        if not (self.detection and self.detection.roc):
+            raise EpsballError("This run has no detector, or no attack for it to detect.")
+        plot_roc(self.record, Path(path))
 
     @property
     def success_rate(self) -> float | None:

@@ -10,10 +10,13 @@ import torch
 from torch import Tensor
 
 from epsball import seeds
+from epsball.defending.fitted import FittedDetector
+from epsball.defending.guard import Undetected
 from epsball.errors import Unsupported
 from epsball.evaluation.aiming import Aim
 from epsball.evaluation.checks import Convergence, check_chance, check_declared
-from epsball.evaluation.plan import Plan
+from epsball.evaluation.defenses import Defended, Defenses
+from epsball.evaluation.plan import Plan, evader
 from epsball.evaluation.preparation import Preparation, Supplies, Workshop
 from epsball.evaluation.progress import Progress, Tracker
 from epsball.evaluation.proving import Provers
@@ -45,6 +48,7 @@ class Run:
     threat: Threat
     aim: Aim
     plan: Plan
+    defenses: Defenses
     supplies: Supplies
     data: DataRecord
     seed: int
@@ -75,16 +79,25 @@ class Run:
             self._model = self._prepare(x, y)
         threat = self.threat.staged(x, seeds.portable(self.seed, number, "poses"))
         goal, evidence = self.aim.goal(y, len(self._verdicts), subject.classes), threat.evidence()
+        guarded = self._defended.guarded
         with seeds.forked(subject.device, self.seed, number):
-            with blamed_on("the model"):
-                referee = self._referee(threat, x, goal)
+            with blamed_on("the model or its detector" if guarded else "the model"):
+                referee = self._referee(threat, x, Undetected(y) if guarded else goal, guarded)
             self._ledger.book("clean")
             # A random model's examples all stay in play, so count by its mean logits.
             correct = self._clean + int(referee.goal.correct(referee.logits).sum())
             check_declared(self.declared_accuracy, correct, len(self._verdicts) + len(x))
             self._tracker.begin(referee)
-            shard = Shard(referee, self._model, self._ledger, self._tracker, (self.seed, number))
-            if self.plan.attacked:
+            place = self._ledger, self._tracker, (self.seed, number), self._defended.checkable
+            shard = Shard(referee, guarded or self._model, *place)
+            if self.defenses and "gradients" in self.plan.access:
+                self._defended.attack_naively(shard)
+            if guarded:
+                blind = self._referee(threat, x, goal)
+                blind.open &= referee.open
+                self._attack(Shard(blind, self._model, *place, _scoring=False), blind)
+                self._evade(shard, blind.adversarial)
+            elif self.plan.attacked:
                 self._attack(shard, referee)
             proofs = self._provers.prove(shard, referee)
             with blamed_on("the model"), seeds.forked(subject.device, self.seed, number, "fresh"):
@@ -124,16 +137,19 @@ class Run:
         shared = self.aim, self.seed, (x[:64], y[:64]), self.supplies, self._ledger
         workshop = Workshop(self._searched, self.threat, *shared, self._tracker.enter)
         preparation = Preparation(workshop, lambda: model, self.plan.name)
+        self._defended = Defended(self.defenses, model, x[:2].clone())
+        self._defended.prepare(preparation)
         with preparation.stage(self.plan.name):
             self._suite = self.plan.suite.prepare(preparation)
         self.threat, self._surrogates = workshop.threat, workshop.surrogates.meter
         return model
 
-    def _referee(self, threat: Threat, x: Tensor, goal: Goal) -> Referee:
+    def _referee(self, threat: Threat, x: Tensor, goal: Goal, on: Target | None = None) -> Referee:
         if voter := self.plan.voter:
             predict = partial(voter[1].predict, self.subject.scores)
             return VotingReferee(self._searched, threat, x, goal, predict)
-        return (RandomReferee if self._random else Referee)(self.subject, threat, x, goal)
+        subject = self.subject if on is None else on._subject
+        return (RandomReferee if self._random else Referee)(subject, threat, x, goal)
 
     def _attack(self, shard: Shard, referee: Referee) -> None:
         meter, start = self.subject.meter, self.subject.meter.passes
@@ -145,6 +161,21 @@ class Run:
         if isinstance(referee, VotingReferee):
             with shard.stage("votes"):
                 referee.settle()
+
+    def _evade(self, shard: Shard, leads: Tensor) -> None:
+        """Shows the detector the inputs that fool the classifier, then searches on both."""
+        shard._leads = leads
+        with shard.stage("detection"):
+            search = shard.search("detection")
+            search.submit(shard.leads(search))
+        with blamed_on(self.plan.name):
+            evader(self._suite, self.supplies.registry).run(shard)
+        if self.subject.meter.passes > self._ledger.passes:
+            shard.book(self.plan.name)
+
+    @property
+    def detector(self) -> FittedDetector | None:
+        return self._defended.fitted
 
     def _store(self, evidence: dict[str, Tensor], x: Tensor, y: Tensor) -> None:
         if self.folder and self.data.name is None:
@@ -167,6 +198,7 @@ class Run:
                 "vote", f"every figure is for the classifier that '{voter[0]}' makes of the model"
             )
         success = self._tally.record(self.plan.shrinks, "gradients" not in self.plan.access)
+        detection, naive = self._defended.finish(self.folder), self._defended.naive
         return RunRecord(
             model=model,
             data=self.data,
@@ -175,11 +207,14 @@ class Run:
             suite=self.plan.suite_record,
             attacks=self.plan.attack_records,
             certifiers=self._provers.records,
+            defenses=self.defenses.records,
+            detection=detection,
             seed=self.seed,
             shard_size=shard_size,
             environment=_environment(subject),
             clean_accuracy=self._clean / n,
             robust_accuracy=self._robust / n if self.aim.target is None else None,
+            naive_accuracy=None if naive is None else naive / n,
             success=success if self.plan.attacked else None,
             certified_accuracy=self._verdicts.count("c") / n if self._provers.able else None,
             flags=list(subject.findings.flags.values()),

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
+from torch import Tensor
+
 from epsball import seeds
 from epsball.errors import EpsballError, PluginError, brief
 from epsball.evaluation.progress import Tracker
@@ -58,6 +60,11 @@ class Shard:
     _ledger: Ledger
     _tracker: Tracker
     _seed: tuple[int, int]
+    checkable: Target | None = None
+    """Behind declared stand-ins: the model without those steps, whose gradient should be exact."""
+    _leads: Tensor | None = None
+    _scoring: bool = True
+    """False while a search ignores the detector, and so cannot know what it has broken."""
 
     def __post_init__(self) -> None:
         self._uses: Counter[str] = Counter()
@@ -109,6 +116,10 @@ class Shard:
         generator = seeds.generator(index.device, *self._seed, name)
         return Search(self._model, generator, self._referee, index)
 
+    def leads(self, search: Search) -> Tensor:
+        """With a detector: each row's misclassified input, or its clean one if none is known."""
+        return (self._referee.x if self._leads is None else self._leads)[search._index]
+
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         """Books the work inside under `name`, and names it if it fails."""
@@ -120,7 +131,7 @@ class Shard:
 
     def book(self, name: str) -> None:
         still_open = self.open
-        self._ledger.book(name, self._unbooked - still_open)
+        self._ledger.book(name, (self._unbooked - still_open) * self._scoring)
         self._unbooked = still_open
 
     def credit(self, name: str, certified: int) -> None:

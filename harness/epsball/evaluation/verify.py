@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from epsball import seeds
+from epsball.defending.fitted import FittedDetector
 from epsball.errors import EpsballError, some
 from epsball.evaluation.aiming import recorded_goal
-from epsball.evaluation.plan import Certifiers, voter_of
-from epsball.evaluation.referee import FRESH_DRAWS, chance_unbroken, fresh_draws, share_of
+from epsball.evaluation.defenses import recorded_defenses
+from epsball.evaluation.plan import Certifiers, listed, voter_of
+from epsball.evaluation.referee import FRESH_DRAWS, chance_unbroken, fresh_draws, share_of, standing
 from epsball.evaluation.reproving import Reprover, recorded_certifiers
 from epsball.evaluation.shard import blamed_on
 from epsball.goals import Goal
@@ -24,7 +26,6 @@ from epsball.records.folder import RunFolder
 from epsball.records.run import ModelRecord, RunRecord
 from epsball.registry import Registry
 from epsball.target.borrow import borrowed, choose_device, exact_arithmetic
-from epsball.target.probe import examine
 from epsball.target.subject import Subject
 from epsball.threat.props import build_threat
 
@@ -66,6 +67,8 @@ def verify(
     trust_code: bool = False,
     certifier: Sequence[str | Certifier] | str | Certifier | None = None,
     certificates: bool = True,
+    defenses: object = None,
+    detector: object = None,
     device: str | torch.device | None = None,
     batch_size: int | None = None,
 ) -> Verification:
@@ -78,6 +81,8 @@ def verify(
         trust_code: Run the `file.py:callable` that someone else's record names.
         certifier: What to check the certificates with; by default the run's own certifiers.
         certificates: False skips the certificates, whose check can cost as much as their proof.
+        defenses: The run's transformations, if they are not registered.
+        detector: The run's `Detector`, if it is not registered. Its fit is read from the folder.
         device: A GPU by default, where there is one.
         batch_size: The most images in one call of the model.
     """
@@ -88,15 +93,16 @@ def verify(
     certifiers = recorded_certifiers(record, certifier, registry) if needed else []
     if bool(voter_of(certifiers)) != bool(record.model.vote):
         raise EpsballError("That certifier is for another classifier than this run's.")
+    defending = recorded_defenses(record, folder, listed(defenses), detector, registry)
     with exact_arithmetic(chosen), seeds.forked(chosen, record.seed, "setup"):
-        module = _load(record.model, model, weights, trust_code, registry)
+        module = defending.around(_load(record.model, model, weights, trust_code, registry))
         data = record.data.name or _StoredData(shards, record.shard_size)
         examples = load_examples(data, record.data.n, registry)
         if examples.survey(record.shard_size)[0] != record.data.digest:
             raise EpsballError("The data does not match its digest in the record.")
         x, y = examples.take(0, 64)
         with borrowed(module, chosen) as module, seeds.forked(chosen, record.seed, "verify"):
-            subject = examine(
+            subject = defending.examine(
                 module,
                 x.to(chosen),
                 y.to(chosen),
@@ -105,6 +111,8 @@ def verify(
                 output=record.model.output,
                 threshold=record.model.threshold,
             )
+            if isinstance(defending.detector, FittedDetector):
+                subject = defending.detector.guarding(subject)
             with blamed_on("the model"):
                 return _replay(record, subject, examples, shards, certifiers, certificates)
 
@@ -196,8 +204,9 @@ def _replay(
             checks["certificates could not be shown again"] = unproven
             found.certificates = (found.certificates or 0) + int((certified & ~unproven).sum())
         if subject.random and not voter:
-            clean += float(share_of(fresh_draws(subject, x), goal.correct).sum())
-            held = chance_unbroken(subject, stored, goal)
+            right = share_of(fresh_draws(subject, x), goal.correct)
+            held = standing(goal, right, chance_unbroken(subject, stored, goal))
+            clean += float(right.sum())
             robust += float(held.sum())
             successes += float((1 - held[counted]).sum())
             found.breaks += int(broken.sum())

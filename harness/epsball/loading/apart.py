@@ -46,6 +46,15 @@ class Apart:
             )
         return torch.cat(images), torch.cat(labels)
 
+    def unseen(self, count: int) -> Tensor | None:
+        """Images of a named test split beyond those under test, unless the user gave `data`."""
+        if self.data is not None or self.tested.dataset is None:
+            return None
+        test = load_examples(self.tested.dataset, None, self.registry)
+        # From the far end, so that runs of different n share them.
+        start = max(len(self.tested), len(test) - count)
+        return test.take(start, len(test))[0] if start < len(test) else None
+
     @cached_property
     def _source(self) -> Examples:
         data = self.tested.dataset if self.data is None else self.data

@@ -53,16 +53,23 @@ class Versioned(Strict):
     FORMAT: ClassVar[str]
     VERSION: ClassVar[int]
 
+    def content(self) -> dict[str, object]:
+        return {"format": self.FORMAT, "version": self.VERSION, **self.model_dump(mode="json")}
+
     def save(self, path: Path) -> None:
-        content = {"format": self.FORMAT, "version": self.VERSION, **self.model_dump(mode="json")}
-        write_atomically(path, json.dumps(content, indent=1) + "\n")
+        write_atomically(path, json.dumps(self.content(), indent=1) + "\n")
 
     @classmethod
     def load(cls, path: Path) -> Self:
         try:
-            content = json.loads(path.read_bytes())
+            return cls.parse(path.read_bytes(), path)
         except OSError as error:
             raise EpsballError(f"Cannot read {path}: {error.strerror}.") from None
+
+    @classmethod
+    def parse(cls, text: bytes | str, path: Path) -> Self:
+        try:
+            content = json.loads(text)
         except (ValueError, RecursionError) as error:
             raise EpsballError(f"{path} is damaged: {error}.") from None
         if not isinstance(content, dict) or content.pop("format", None) != cls.FORMAT:

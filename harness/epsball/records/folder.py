@@ -23,6 +23,10 @@ class RunFolder:
     def record_path(self) -> Path:
         return self.path / "record.json"
 
+    @property
+    def detector_path(self) -> Path:
+        return self.path / "detector.safetensors"
+
     def shard_path(self, number: int) -> Path:
         return self.path / "shards" / f"{number:05}.safetensors"
 

@@ -68,6 +68,11 @@ class MethodRecord(Strict):
     version: int | None = None
     options: OptionValues = Field(default_factory=dict)
 
+    @property
+    def given(self) -> dict[str, object]:
+        """The options that make the method again."""
+        return {key: value for key, value in self.options.items() if value is not None}
+
     def __str__(self) -> str:
         spec = written(self.name, self.options)
         return spec if self.version is None else f"{spec} (v{self.version})"
@@ -80,6 +85,22 @@ class CertifierRecord(MethodRecord):
     """Whether it gave a radius for each example."""
     unsupported: str | None = None
     """Why it could not bound the model."""
+
+
+class DetectionRecord(MethodRecord):
+    """A detector, and how it did against PGD that ignores it."""
+
+    layers: list[str]
+    digest: str | None
+    """SHA-256 of the run's `detector.safetensors`."""
+    false_alarm_rate: Accuracy
+    """On the clean test examples."""
+    attacks: int
+    """How many of those attacks fooled the classifier. With none, there are no further figures."""
+    detection_rate: Accuracy | None = None
+    auroc: Accuracy | None = None
+    roc: list[tuple[Accuracy, Accuracy]] = Field(default_factory=list)
+    """Pairs of false-alarm rate and detection rate."""
 
 
 class Environment(Strict):
@@ -146,12 +167,17 @@ class RunRecord(Versioned):
     attacks: list[MethodRecord]
     """The attacks that ran in place of a suite."""
     certifiers: list[CertifierRecord] = Field(default_factory=list)
+    defenses: list[MethodRecord] = Field(default_factory=list)
+    """The transformations in front of the model, in the order that they act."""
+    detection: DetectionRecord | None = None
     seed: int
     shard_size: int = Field(ge=1)
     environment: Environment
     clean_accuracy: Accuracy
     robust_accuracy: Accuracy | None
     """None for a targeted run. Where no attack ran, only certified examples count."""
+    naive_accuracy: Accuracy | None = None
+    """Under PGD that ignores the detector, or else the transformations. It is too high."""
     success: SuccessRecord | None = None
     certified_accuracy: Accuracy | None = None
     """None unless a certifier supports the model."""

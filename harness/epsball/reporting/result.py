@@ -15,6 +15,7 @@ def summary(result: Result) -> dict[str, object]:
     return {
         "clean_accuracy": result.clean_accuracy,
         "robust_accuracy": result.robust_accuracy,
+        "naive_accuracy": result.naive_accuracy,
         "success_rate": result.success_rate,
         "certified_accuracy": result.certified_accuracy,
         "interval": result.interval,
@@ -39,6 +40,8 @@ def show(result: Result) -> None:
         f"{record.model.name} on {result.n:,} examples of {record.data.name}, {result.threat}, "
         f"{search}, {record.environment.device}"
     )
+    if defenses := [*record.defenses, *filter(None, [record.detection])]:
+        line(f"Defended by {', then '.join(map(str, defenses))}")
     line("")
     rows = _stage_rows(record)
     screen.print(
@@ -54,7 +57,7 @@ def show(result: Result) -> None:
         line("")
     line(f"Clean accuracy   {result.clean_accuracy:.2%}")
     line(_headline(result), "bold")
-    for text in (*_success_lines(result), *_certificate_lines(record)):
+    for text in (*_success_lines(result), *_defense_lines(record), *_certificate_lines(record)):
         line(text)
     cost = result.cost
     apart = f", and {cost.surrogate:,} through surrogates" if cost.surrogate else ""
@@ -91,6 +94,20 @@ def _success_lines(result: Result) -> Iterator[str]:
     if (queries := success.queries) and queries.total:
         median = "" if queries.median is None else f", and {queries.median:,} for the median break"
         yield f"Queries          {queries.total:,} in all{median}"
+
+
+def _defense_lines(record: RunRecord) -> Iterator[str]:
+    found = record.detection
+    if record.naive_accuracy is not None:
+        ignored = "detector" if found else "defenses"
+        yield f"Naive figure     {record.naive_accuracy:.2%} under PGD that ignores the {ignored}"
+    if found:
+        yield f"False alarms     {found.false_alarm_rate:.2%} of clean images, counted as errors"
+    if found and found.attacks:
+        yield (
+            f"Detected         {found.detection_rate:.2%} of that PGD's {found.attacks:,} breaks, "
+            f"AUROC {found.auroc:.3f}"
+        )
 
 
 def _counts(record: RunRecord) -> dict[str, int]:

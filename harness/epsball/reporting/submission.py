@@ -28,6 +28,10 @@ def entry_of(
             f"{run} measured the classifier that '{record.model.vote}' makes of the model, and "
             "the leaderboard lists only models themselves."
         )
+    if record.defenses or record.detection:
+        raise EpsballError(
+            f"{run} has a transformation or a detector, and the leaderboard lists only bare models."
+        )
     track = track_for(record.data, record.threat)
     _check_evidence(folder, record)
     try:

@@ -22,7 +22,7 @@ class CIFAR10(Stored):
     """Photographs of ten kinds of object, 3x32x32 (Krizhevsky 2009)."""
 
     classes = 10
-    threats = Threat("Linf", "8/255"), Threat("L2", 0.5)
+    threats = Threat("Linf", "8/255"), Threat("L2", 0.5), Threat("L1", 12), Threat("L0", 24)
     title = "CIFAR-10"
     sample = "cifar10_test_first200.npz", 200
     digests = {  # noqa: RUF012

@@ -19,7 +19,7 @@ class MNIST(Stored):
     """Handwritten digits, 1x28x28 (LeCun, Cortes and Burges)."""
 
     classes = 10
-    threats = Threat("Linf", 0.3), Threat("L2", 2.0)
+    threats = Threat("Linf", 0.3), Threat("L2", 2.0), Threat("L1", 10), Threat("L0", 12)
     title = "MNIST"
     sample = "mnist_test_first1000.npz", 1000
     digests = {  # noqa: RUF012

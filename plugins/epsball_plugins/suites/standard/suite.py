@@ -1,11 +1,13 @@
 """The suite `standard`: diagnose the gradient, search with it, then check it without it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from epsball import Lens, Positive, Search, Shard, Suite
+from epsball import Lens, Positive, Search, Shard, Suite, Undetected
 from epsball_plugins.suites.standard.climbing import climb
 from epsball_plugins.suites.standard.diagnostics import check_gradient, check_scale
+from epsball_plugins.suites.standard.evading import evade
 from epsball_plugins.suites.standard.masking import (
     choose_repair,
     random_search_wins,
@@ -24,15 +26,19 @@ class Standard(Suite):
     """
 
     version: ClassVar[int] = 1
+    goals: ClassVar[Sequence[str]] = ("untargeted", Undetected.name)
     effort: Positive = 1
 
     def run(self, shard: Shard) -> None:
         search = shard.search("standard")
         if not search or not shard.threat.eps:
             return
+        if shard.goal == Undetected.name:
+            evade(shard, self.effort)
+            return
         with shard.stage("diagnostics"):
             check_scale(search)
-            fault = check_gradient(search, search.model).fault
+            fault = check_gradient(search, shard.checkable or search.model).fault
             repair = _repair(search, *fault) if fault else None
         pairs = climb(shard, search, repair, self.effort * (SUSPECT_EFFORT if fault else 1))
         if not fault:
