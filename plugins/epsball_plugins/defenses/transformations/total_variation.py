@@ -20,7 +20,7 @@ class TotalVariation(Transformation):
     """Drops pixels at random, and fills in a smooth image from the rest (Guo et al. 2018).
 
     For each channel it takes `steps` of Chambolle and Pock's method towards the u that minimises
-    |mask (u - x)|^2 / 2 + weight TV(u), with isotropic TV.
+    |mask (u - x)|^2 / 2 + weight TV(u), with isotropic TV. Attacks differentiate through them.
     """
 
     weight: Positive = 0.03
@@ -32,32 +32,24 @@ class TotalVariation(Transformation):
         return self.drop > 0
 
     def apply(self, x: Tensor, generator: torch.Generator) -> Tensor:
-        mask = self._mask(x, generator)
+        need_pictures(x)
+        mask = x.new_empty(len(x), 1, *x.shape[2:]).bernoulli_(1 - self.drop, generator=generator)
         x = x.contiguous()
         pull, damping = PRIMAL_STEP * mask * x, 1 / (1 + PRIMAL_STEP * mask)
-        u = _filled(x, mask).contiguous()
-        ahead, down, across = u.clone(), torch.zeros_like(u), torch.zeros_like(u)
+        ahead = u = _filled(x, mask)
+        down = across = torch.zeros_like(u)
         # The dual variables are kept in units of `weight`, so that they live in the unit disc.
         rise, fall = 1 / (8 * PRIMAL_STEP * self.weight), PRIMAL_STEP * self.weight
         for _ in range(self.steps):
-            down[..., :-1, :].add_(ahead.diff(dim=2), alpha=rise)
-            across[..., :-1].add_(ahead.diff(dim=3), alpha=rise)
-            shrink = (down * down).addcmul_(across, across).clamp_min_(1).rsqrt_()
-            new = torch.add(u, down.mul_(shrink) + across.mul_(shrink), alpha=fall)
-            new[..., 1:, :].sub_(down[..., :-1, :], alpha=fall)
-            new[..., 1:].sub_(across[..., :-1], alpha=fall)
-            new.add_(pull).mul_(damping)
-            ahead, u = u.lerp_(new, 2), new
-        return u.clamp_(0, 1)
-
-    def stand_in(self, x: Tensor, generator: torch.Generator) -> Tensor:
-        """A linear filling of the same mask, a little blurred."""
-        filled = _filled(x, self._mask(x, generator))
-        return filled.lerp(_window_sums(filled) / 9, 0.5)
-
-    def _mask(self, x: Tensor, generator: torch.Generator) -> Tensor:
-        need_pictures(x)
-        return x.new_empty(len(x), 1, *x.shape[2:]).bernoulli_(1 - self.drop, generator=generator)
+            down = down.add(pad(ahead.diff(dim=2), (0, 0, 0, 1)), alpha=rise)
+            across = across.add(pad(ahead.diff(dim=3), (0, 1)), alpha=rise)
+            shrink = (down * down).addcmul_(across, across).clamp_min(1).rsqrt_()
+            down, across = down * shrink, across * shrink
+            # The last row and column are zero, so rolling them to the front pads with zeros.
+            flow = (down + across).sub_(down.roll(1, 2)).sub_(across.roll(1, 3))
+            new = u.add(flow, alpha=fall).add_(pull) * damping
+            ahead, u = u.lerp(new, 2), new
+        return u.clamp(0, 1)
 
 
 def _filled(x: Tensor, mask: Tensor) -> Tensor:
