@@ -94,10 +94,8 @@ def load_fitted(path: Path, registry: Registry, method: object = None) -> Fitted
             tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
     except (OSError, safetensors.SafetensorError) as error:
         raise EpsballError(f"Cannot read the detector {path}: {brief(error)}") from None
-    given = None if method else header.method.given
-    name, detector = resolve_as(
-        Detector, "detectors", method or header.method.name, registry, given
-    )  # type: ignore[type-abstract]
+    spec, given = (method, None) if method else (header.method.name, header.method.given)
+    name, detector = resolve_as(Detector, "detectors", spec, registry, given)  # type: ignore[type-abstract]
     state, guides = (
         {key.removeprefix(part): value for key, value in tensors.items() if key.startswith(part)}
         for part in ("state.", "guides.")

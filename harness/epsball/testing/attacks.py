@@ -123,7 +123,7 @@ def _supplies(case: Case, subject: Subject, registry: Registry, cleanup: ExitSta
             return model
         return make_model(case.model, case.shape, case.classes, case.dtype, case.seed + 1)
 
-    return Supplies(registry, examples, surrogate, cleanup)
+    return Supplies(registry, examples, lambda count: None, surrogate, cleanup)
 
 
 def _watched(attack: Attack, module: nn.Module) -> Attack:
