@@ -176,7 +176,6 @@ def test_a_replayed_batch_keeps_its_augmentation():
 
 @NORMS
 @pytest.mark.parametrize(("ramp", "clean_share"), [(1, 0.5), (0.5, 0.75)])
-@torch.no_grad()
 def test_ibp_is_exact_on_a_linear_model_and_shifts_its_share(norm, dual, ramp, clean_share):
     """Exact only if the label's row is folded into the last layer."""
     batch = batch_of(linear(), norm, ramp=ramp)

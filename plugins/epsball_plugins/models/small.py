@@ -24,6 +24,17 @@ class _Centre(nn.Module):
         return 4 * x - 2
 
 
+class _Saturate(nn.Module):
+    """Stretches [margin, 1 - margin] to [0, 1], and clips the rest."""
+
+    def __init__(self, margin: float) -> None:
+        super().__init__()
+        self.margin = margin
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x - self.margin) / (1 - 2 * self.margin)).clamp(0, 1)
+
+
 @dataclass(frozen=True)
 class MLP(Model):
     """A fully connected network with `depth` hidden layers of `width` units."""
@@ -64,10 +75,8 @@ class SmallCNN(Model):
 
     def build(self) -> nn.Module:
         activation = ACTIVATIONS[self.activation]
-        layers = OrderedDict[str, nn.Module](centre=_Centre())
-        if self.saturate:
-            layers["saturate"] = nn.Hardtanh(4 * self.saturate - 2, 2 - 4 * self.saturate)
-        layers.update(
+        layers = OrderedDict(
+            centre=_Saturate(self.saturate) if self.saturate else _Centre(),
             **self._halving(1, self.channels, self.width),
             act1=activation(),
             **self._halving(2, self.width, 2 * self.width),
