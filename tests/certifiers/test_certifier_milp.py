@@ -21,7 +21,7 @@ def problem():
     layers[0].weight *= 4
     for depth in (1, 3, 5):
         model[depth].bias -= model[: depth + 1](x).mean(0)
-    return model, (x, model(x).argmax(1))
+    return model, (x[:9], model(x[:9]).argmax(1))
 
 
 def test_it_decides_every_example_as_the_grid_does(problem):

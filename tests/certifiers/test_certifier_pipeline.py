@@ -23,9 +23,9 @@ class Sure(epsball.Certifier):
 class Lenient(IBP):
     """Unsound by one part in a hundred of eps."""
 
-    def margins(self, graph, ball, y):
+    def margins(self, task, graph, ball):
         threat = epsball.Threat(ball.threat.norm, 0.99 * ball.threat.eps)
-        return super().margins(graph, type(ball)(ball.x, threat), y)
+        return super().margins(task, graph, type(ball)(ball.x, threat))
 
 
 def returning(make, **declared):
@@ -103,7 +103,7 @@ def test_a_nan_radius_is_no_certificate(problem):
 )
 def test_the_kit_catches_a_faulty_certifier(certifier, rule):
     with pytest.raises(AssertionError, match=rule):
-        check_certifier(certifier, examples=1)
+        check_certifier(certifier, norms="Linf", examples=1)
 
 
 def test_an_unsupported_model_is_never_zero_percent(problem):

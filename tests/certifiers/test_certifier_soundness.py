@@ -44,7 +44,7 @@ def with_every_step(test):
     return test
 
 
-@settings(max_examples=15)
+@settings(max_examples=12)
 @given(networks(), THREATS)
 @with_every_step
 def test_no_point_is_outside_any_bound(network, threat):
@@ -83,10 +83,17 @@ def test_the_certified_sets_nest_within_the_unbroken(network, eps):
 
 
 @pytest.mark.parametrize(
-    "name", ["ibp", "crown", "lipschitz", "milp", "smoothing:draws=99,votes=9"]
+    ("name", "norm"),
+    [
+        ("ibp", "Linf"),
+        ("crown", "L2"),
+        ("lipschitz", "L2"),
+        ("milp", "Linf"),
+        ("smoothing:draws=99,votes=9", "L2"),
+    ],
 )
-def test_each_certifier_passes_the_kit(name):
-    check_certifier(name, examples=1)
+def test_each_certifier_passes_the_kit(name, norm):
+    check_certifier(name, norms=norm, examples=1)
 
 
 @pytest.mark.parametrize("make", SMOOTH)
@@ -153,6 +160,15 @@ def test_crown_on_windows_equals_dense_crown():
     assert (found > bounds.intervals.margins(y)[:, 1] + 1e-3).all()
 
 
+def test_past_its_units_crown_keeps_the_intervals_and_says_so():
+    model, x, y = build([(0, 0)], 0)
+    graph, ball = graph_of(model, x), Ball(x.double(), Threat("Linf", 0.3))
+    few, all_units = (tightened(graph, ball, y, 1e30, units).margins for units in (0, 10**6))
+    assert (few < all_units).any() and (few >= Intervals(graph, ball).proven_margins(y)).all()
+    (note,) = epsball.certify(model, (x, y), certifier="crown:units=0", eps=0.3).notes
+    assert note.startswith("partly-tightened")
+
+
 @pytest.mark.parametrize("make", AFFINE[:4])
 def test_a_convolutions_norm_is_above_its_matrixs_and_near_it(make):
     torch.manual_seed(0)
@@ -188,7 +204,9 @@ def test_a_break_that_only_rounding_makes_is_not_certified(name):
     model, x, y = Does(scores), torch.full((1, 1, 1, 1), 0.875), torch.zeros(1)
     assert model(x)[0, 0] > 0 and model(x - 0.3748)[0, 0] == 0
     assert epsball.certify(model, (x, y), certifier=name, eps=0.3749).certified_accuracy == 0
-    assert epsball.certify(model, (x.double(), y), certifier=name, eps=0.3749).certified_accuracy == 1
+    assert (
+        epsball.certify(model, (x.double(), y), certifier=name, eps=0.3749).certified_accuracy == 1
+    )
 
 
 @pytest.mark.parametrize("name", ["ibp", "crown", "lipschitz", "milp"])

@@ -15,6 +15,8 @@ from epsball_plugins.certifiers.weights import Kept, Weights, dot, flat
 ROW_VALUES = {"cpu": 2**17, "cuda": 2**26}
 """The most weights that one batch of rows has on one node."""
 FEWEST_ROWS = 16
+UNITS = 30_000
+"""The most hidden units of one example that are tightened, unless the user says otherwise."""
 
 Passage = Callable[[int, Weights], tuple[Weights, Tensor]]
 """Takes weights on a nonlinear node to weights on its input, and a constant."""
@@ -23,11 +25,13 @@ Passage = Callable[[int, Weights], tuple[Weights, Tensor]]
 class LinearBounds:
     """Each node's box, with the input of every nonlinear node tightened by substitution."""
 
-    def __init__(self, graph: Graph, ball: Ball) -> None:
+    def __init__(self, graph: Graph, ball: Ball, units: int = UNITS) -> None:
         self.graph, self.ball = graph, ball
         self._lines: dict[int, Lines] = {}
         self.kept = Kept()
         self._widest = 1
+        self.units_left = torch.full((len(ball.x),), units, device=ball.x.device)
+        """Negative where some layers kept their intervals."""
         self._middles: dict[int, tuple[Tensor, Tensor]] = {}
         self._mixings = _mixings(graph)
         self.intervals = Intervals(graph, ball, tighten=self._tighten)
@@ -118,8 +122,10 @@ class LinearBounds:
         low, high = (end.flatten(1) for end in box)
         # The end that is nearer to zero goes first, since it may settle a ReLU alone.
         signs = torch.ones_like(low).where(low + high > 0, -1)
+        self.units_left -= node.operation.undecided(box).flatten(1).sum(1)
+        afforded = intervals.finite & (self.units_left >= 0)
         for sign in (signs, -signs):
-            wanted = node.operation.undecided(box).flatten(1) & intervals.finite[:, None]
+            wanted = node.operation.undecided(box).flatten(1) & afforded[:, None]
             examples, units = wanted.nonzero().T
             for rows in self._batches(len(examples)):
                 place = examples[rows], units[rows]

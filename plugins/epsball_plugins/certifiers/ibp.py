@@ -24,14 +24,14 @@ class MarginCertifier(Certifier):
         graph: Graph = task.prepared
 
         def work(part: Task) -> Tensor:
-            margins = self.margins(graph, Ball(part.x.double(), part.threat), part.y)
+            margins = self.margins(part, graph, Ball(part.x.double(), part.threat))
             return (margins > graph.clearance).all(1)
 
         with torch.no_grad():
             return task.in_batches(batch_size(graph, task.x.device), work)
 
     @abstractmethod
-    def margins(self, graph: Graph, ball: Ball, y: Tensor) -> Tensor:
+    def margins(self, task: Task, graph: Graph, ball: Ball) -> Tensor:
         """Lower bounds on the true logit less each other one; infinity for the true class."""
 
 
@@ -39,5 +39,5 @@ class MarginCertifier(Certifier):
 class IBP(MarginCertifier):
     """Interval bound propagation (Gowal et al. 2018), for networks that were trained for it."""
 
-    def margins(self, graph: Graph, ball: Ball, y: Tensor) -> Tensor:
-        return Intervals(graph, ball).proven_margins(y)
+    def margins(self, task: Task, graph: Graph, ball: Ball) -> Tensor:
+        return Intervals(graph, ball).proven_margins(task.y)
