@@ -48,5 +48,5 @@ def lowest(weights: Tensor, x: Tensor, box: Box, eps: float) -> Tensor:
         step[cut] = fill_level(size[cut].square(), caps, amount[cut]).sqrt()
         step = step.clamp_min(tiny)
     move = room.minimum(step[:, None] * size)
-    gain = (size * move).sum(1) + (amount - move.square().sum(1)).clamp_min(0) / (2 * step)
+    gain: Tensor = (size * move).sum(1) + (amount - move.square().sum(1)).clamp_min(0) / (2 * step)
     return (weights * x).sum(1) - gain

@@ -15,8 +15,11 @@ MATRIX_VALUES = 2**15
 
 def spreader(conv: Convolution, shape: Size) -> Callable[[Tensor], Tensor]:
     """The transpose of `conv` for rows of `shape`, with none of the padding cut off."""
-    geometry = {"stride": conv.stride, "groups": conv.groups, "dilation": conv.dilation}
-    plain = partial(conv_transpose2d, weight=conv.weight, **geometry)  # type: ignore[arg-type]
+
+    def plain(values: Tensor) -> Tensor:
+        geometry = conv.stride, 0, 0, conv.groups, conv.dilation
+        return conv_transpose2d(values, conv.weight, None, *geometry)
+
     sides = zip(shape[1:], conv.stride, conv.span, strict=True)
     after = Size([(side - 1) * stride + span for side, stride, span in sides])
     channels, count = conv.weight.shape[1] * conv.groups, shape.numel()
@@ -39,7 +42,7 @@ def _phases(conv: Convolution) -> Tensor:
     """The kernel by (tap down, tap across, output channel, phase down, phase across, channel)."""
     (down, across), (height, width) = conv.stride, conv.span
     whole = pad(conv.weight, (0, -width % across, 0, -height % down))
-    split = whole.unflatten(3, (-1, across)).unflatten(2, (-1, down))
+    split: Tensor = whole.unflatten(3, (-1, across)).unflatten(2, (-1, down))
     return split.permute(2, 4, 0, 3, 5, 1).flip(0, 1).contiguous()
 
 
@@ -49,5 +52,7 @@ def _by_phases(phases: Tensor, after: Size, values: Tensor) -> Tensor:
     padded = pad(values.permute(0, 2, 3, 1), (0, 0, across - 1, across - 1, down - 1, down - 1))
     taps = padded.unfold(1, down, 1).unfold(2, across, 1).permute(0, 1, 2, 4, 5, 3)
     product = taps.flatten(3) @ phases.flatten(3).flatten(0, 2)
-    pixels = product.unflatten(3, phases.shape[3:]).transpose(2, 3).flatten(3, 4).flatten(1, 2)
+    pixels: Tensor = (
+        product.unflatten(3, phases.shape[3:]).transpose(2, 3).flatten(3, 4).flatten(1, 2)
+    )
     return pixels[:, : after[0], : after[1]].contiguous().permute(0, 3, 1, 2)

@@ -54,7 +54,7 @@ class Weights:
         window, held = None, shape
         if len(shape) == 3:
             window = Window(units // shape[2] % shape[1], units % shape[2])
-            units, held = units // shape[1:].numel(), Size([shape[0], 1, 1])
+            units, held = units // (shape[1] * shape[2]), Size([shape[0], 1, 1])
         values = signs.new_zeros(len(units), held.numel())
         values.scatter_(1, units[:, None], signs[:, None])
         return cls(values.view(-1, *held), examples, shape, kept, window)
