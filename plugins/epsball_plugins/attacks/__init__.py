@@ -16,6 +16,7 @@ PLUGINS = {
     "fmn": "fmn:FastMinimumNorm",
     "sigma-zero": "sigma_zero:SigmaZero",
     "square": "square:Square",
+    "sparse-rs": "sparse_rs:SparseRandomSearch",
     "simba": "simba:SimBA",
     "zoo": "zoo:ZerothOrder",
     "hopskipjump": "hopskipjump:HopSkipJump",

@@ -5,11 +5,6 @@ from torch import Tensor
 from epsball import Loss, Search
 
 
-def margin_to(logits: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
-    """How far each target's logit lies above the true one."""
-    return (logits.gather(1, targets[:, None]) - logits.gather(1, labels[:, None]))[:, 0]
-
-
 def smooth_loss(search: Search) -> Loss:
     """The log-odds of a break, whose gradient points the way of cross-entropy's."""
     goal = search.goal

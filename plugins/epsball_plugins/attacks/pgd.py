@@ -18,7 +18,7 @@ from epsball import (
     ascend,
 )
 from epsball_plugins.attacks.losses import smooth_loss
-from epsball_plugins.attacks.steps import inward, over
+from epsball_plugins.attacks.steps import towards
 
 SPARSE_STEPS = {1: 0.3, 0: 1.0}
 """By the norm's order: how far a step moves the value with the largest gradient."""
@@ -28,9 +28,7 @@ class Proportional(Steepest):
     """Steps along the gradient itself. The steepest step of L1 or L0 would move one value."""
 
     def step(self, number: int, point: Tensor, slope: Slope, region: Region) -> Tensor:
-        gradient = inward(slope.gradient, point)
-        direction = over(gradient, gradient.flatten(1).abs().amax(1))
-        return region.project_(direction.mul_(self.size).add_(point))
+        return region.project_(towards(slope.gradient, point).mul_(self.size).add_(point))
 
 
 @dataclass(frozen=True)

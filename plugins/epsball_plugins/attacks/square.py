@@ -1,8 +1,7 @@
 """The Square attack (Andriushchenko et al. 2020): random search over square windows."""
 
 import math
-from abc import ABC, abstractmethod
-from bisect import bisect_left
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -10,68 +9,36 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from epsball import GOALS, Attack, Count, Search, Share, Watch, assign, per_row
+from epsball import Search, Share, assign, per_row
+from epsball_plugins.attacks.random_search import Moves, RandomSearch
 from epsball_plugins.attacks.starts import along, as_images, signs
-
-HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
-"""The window's area halves after each of these iterations."""
 
 Window = tuple[slice, slice, slice, slice]
 
 
 @dataclass(frozen=True)
-class Square(Attack):
+class Square(RandomSearch):
     """Random search over square windows, from scores alone (Andriushchenko et al. 2020).
 
     `area` is the first window's share of the image. With `rescale`, the windows shrink over
     `queries` as they would over 10,000; AutoAttack turns that off.
     """
 
-    goals = GOALS
-    access = "scores"
     paper = "arxiv.org/abs/1912.00049"
-    queries: Count = 5000
     area: Share = 0.8
     rescale: bool = True
 
-    def run(self, search: Search) -> None:
-        self.run_watched(search, search.watch())
+    def moves(self, search: Search) -> Moves:
+        return (_LinfMoves if search.threat.norm == "Linf" else _L2Moves)(search)
 
-    @torch.no_grad()
-    def run_watched(self, search: Search, watch: Watch) -> None:
-        moves = (_LinfMoves if search.threat.norm == "Linf" else _L2Moves)(search)
-        shape, pixels = search.x.shape[1:], moves.best.shape[2:].numel()
-        # The batch shares its windows, so that a query touches one slice of it.
-        draws = search.x.new_empty(self.queries, 5).uniform_(generator=search.generator).tolist()
-        lowest = search.x.new_full((len(search),), torch.inf)
-        targeted = search.goal.name == "targeted"
-        for number, draw in enumerate(draws):
-            side = round(math.sqrt(self._area(number - 1) * pixels))
-            trial = (moves.propose(side, draw) if number else moves.best).view(-1, *shape)
-            logits = search.model(trial, watch.rows)
-            margin = -watch.goal.loss(logits) if targeted else watch.goal.margin(logits)
-            going = watch.see(trial, logits)
-            if number:
-                moves.settle(margin < lowest)
-            lowest = torch.minimum(lowest, margin)
-            if going is not None:
-                if not len(going):
-                    return
-                lowest = lowest[going]
-                moves.keep(going)
-        watch.finish()
-
-    def query_budget(self) -> int:
-        return self.queries
-
-    def _area(self, iteration: int) -> float:
+    def size(self, iteration: int) -> float:
         if self.rescale:
             iteration = iteration * 10_000 // self.queries
-        return self.area * 0.5 ** bisect_left(HALVINGS, iteration)
+        return self.area * self.halved(iteration)
 
 
-class _Moves(ABC):
-    """The best point so far and the trial made from it, as images."""
+class _Windows(Moves):
+    """Holds its points as images."""
 
     def __init__(self, search: Search) -> None:
         self.search, self.x = search, as_images(search.x)
@@ -80,13 +47,8 @@ class _Moves(ABC):
     @abstractmethod
     def first_direction(self) -> Tensor: ...
 
-    @abstractmethod
-    def propose(self, side: int, draw: list[float]) -> Tensor:
-        """A trial with a window of about `side`, placed by five uniform numbers."""
-
-    @abstractmethod
-    def settle(self, improved: Tensor) -> None:
-        """Keeps the trial in the rows where it did better."""
+    def side(self, size: float) -> int:
+        return round(math.sqrt(size * self.x.shape[2:].numel()))
 
     def keep(self, rows: Tensor) -> None:
         self.x, self.best = self.x[rows], self.best[rows]
@@ -101,7 +63,7 @@ class _Moves(ABC):
         return signs(self.search, *self.x.shape[:2], 1, 1)
 
 
-class _LinfMoves(_Moves):
+class _LinfMoves(_Windows):
     """Changes the best point in place, and undoes the window where that did not help."""
 
     def __init__(self, search: Search) -> None:
@@ -113,8 +75,8 @@ class _LinfMoves(_Moves):
         n, channels, _, width = self.x.shape
         return signs(self.search, n, channels, 1, width).expand_as(self.x)
 
-    def propose(self, side: int, draw: list[float]) -> Tensor:
-        at = self.window(max(side, 1), *draw[:2])
+    def propose(self, size: float, draw: list[float]) -> Tensor:
+        at = self.window(max(self.side(size), 1), *draw[:2])
         self.changed = self.best[at]
         self.before = self.changed.clone()
         up = self.channel_signs().clamp_min_(0)
@@ -129,7 +91,7 @@ class _LinfMoves(_Moves):
         self.low, self.high = self.low[rows], self.high[rows]
 
 
-class _L2Moves(_Moves):
+class _L2Moves(_Windows):
     """Moves the energy of one window, and any unused budget, into a bump in another."""
 
     def first_direction(self) -> Tensor:
@@ -146,8 +108,8 @@ class _L2Moves(_Moves):
         edges = spare[1] // 2, spare[1] - spare[1] // 2, spare[0] // 2, spare[0] - spare[0] // 2
         return torch.nn.functional.pad(tiled, edges)
 
-    def propose(self, side: int, draw: list[float]) -> Tensor:
-        side, eps = max(side, 3) | 1, self.search.threat.eps
+    def propose(self, size: float, draw: list[float]) -> Tensor:
+        side, eps = max(self.side(size), 3) | 1, self.search.threat.eps
         filled, emptied = self.window(side, *draw[:2]), self.window(side, *draw[2:4])
         delta = self.best - self.x
         unused = (eps**2 - self.search.threat.norm.measure(delta) ** 2).clamp_min(0)

@@ -27,6 +27,12 @@ def inward(gradient: Tensor, point: Tensor) -> Tensor:
     return gradient.sign().add_(point).clamp_(0, 1).sub_(point).sign_().abs_().mul_(gradient)
 
 
+def towards(gradient: Tensor, point: Tensor) -> Tensor:
+    """The way to step from `point` in L1 or L0: the `inward` gradient, with a largest size of 1."""
+    gradient = inward(gradient, point)
+    return over(gradient, gradient.flatten(1).abs().amax(1))
+
+
 class Adam:
     """Adam's moments (Kingma and Ba 2015). A step rule inherits them, so that rows can leave."""
 

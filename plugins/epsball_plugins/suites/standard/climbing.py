@@ -6,11 +6,10 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
-from epsball import Lens, Loss, Pull, Search, Shard, Target, ascend
-from epsball_plugins.attacks.losses import margin_to
-from epsball_plugins.attacks.starts import along, as_images, signs
+from epsball import Lens, Loss, Pull, Search, Shard, Target, Threat, ascend
+from epsball_plugins.attacks.starts import along, blocks, signs
+from epsball_plugins.attacks.steps import towards
 from epsball_plugins.suites.standard.pairs import Pairs, Recorder
 from epsball_plugins.suites.standard.schedule import (
     FEWEST_PAIRS,
@@ -18,9 +17,11 @@ from epsball_plugins.suites.standard.schedule import (
     HAIRLINE_GAP,
     HAIRLINE_SHARE,
     HAIRLINE_STEPS,
+    ONWARD,
     PHASES,
     POLISH,
     REFINE,
+    SPARSE_PHASES,
     Kind,
     Payoffs,
 )
@@ -33,8 +34,11 @@ SURVEY_SOFTNESS = 0.25
 MOST_TARGETS = 16
 """Classes that triage tries for an example. The others enter when a run happens to near them."""
 LOGIT_SPREAD = 3.0
-"""The untargeted loss rescales each example's logits to this standard deviation."""
+"""The loss for any break rescales each example's logits to this standard deviation."""
 BLOCKS_A_SIDE = 7
+WIDER = 3
+FAR = 200
+"""A point this far along a gradient projects onto a vertex of an L1 or L0 ball."""
 DRAWS = 5
 """Draws of a random model in each gradient."""
 SETTLING_STEPS = 45
@@ -61,17 +65,19 @@ class Climber:
         self._scale = LOGIT_SPREAD / logits.std(1).nan_to_num(1).clamp_min(1e-30)
 
     def open_up(self, steps: int = OPENING_STEPS) -> None:
-        """A few untargeted steps on every open example."""
+        """A few steps on every open example, towards any break."""
         for examples in self._open_groups():
             part = self.search[examples]
             recorder = Recorder(part)
-            self._climb(part, self._untargeted(examples), part.x, OPENING, steps, recorder)
+            self._climb(part, self._any_break(examples), part.x, OPENING, steps, recorder)
             self.pairs.learn(examples[recorder.rows], recorder.point, recorder.logits)
 
     def rehearse(self) -> float:
         """How far a few steps lower the margins, as a mean share. Nothing is submitted."""
-        search, loss = self.search, self._untargeted(slice(None))
-        rule = rule_for(search)(OPENING_STEPS, OPENING.size, SURVEY_SOFTNESS, self._softener)
+        search, loss = self.search, self._any_break(slice(None))
+        rule = rule_for(
+            search, OPENING._replace(softness=SURVEY_SOFTNESS), OPENING_STEPS, self._softener
+        )
         objective = self._soft.objective(loss, self._draws)
         last, _ = ascend(objective, search.region, search.x, rule, OPENING_STEPS)
         before, after = map(search.goal.margin, (self.pairs.clean_logits, self._sharp(last)))
@@ -79,7 +85,7 @@ class Climber:
 
     def survey(self) -> None:
         """One full step towards each wrong class. An example's gradients share a forward pass."""
-        count = min(MOST_TARGETS, self.search.model.classes - 1)
+        count = min(MOST_TARGETS, self.search.goal.ways(self.search.model.classes))
         for examples in self._open_groups(-(-count // 2)):
             self._survey(examples, count)
 
@@ -96,8 +102,16 @@ class Climber:
         recorder = Recorder(part, targets)
 
         def loss(logits: Tensor, rows: Tensor) -> Tensor:
-            return margin_to(logits, part.y[rows], targets[rows])
+            return part.goal[rows].lead(logits, targets[rows])
 
+        if kind.start == "wide":
+            region, steps = (
+                Threat(part.threat.norm, WIDER * part.threat.eps).around(part.x),
+                steps // 2,
+            )
+            rule = rule_for(part, kind, 2 * steps, self._softener)
+            wide, _ = ascend(self._soft.objective(loss, self._draws), region, start, rule, steps)
+            start, kind = part.region.project_(wide), ONWARD
         self._climb(part, loss, start, kind, steps, recorder)
         return self.pairs.learn_from(examples, targets, recorder)
 
@@ -106,7 +120,7 @@ class Climber:
         for examples in self._open_groups():
             part = self.search[examples]
             kind = POLISH._replace(size=REFINE.size)
-            self._climb(part, self._untargeted(examples), part.best, kind, steps, Recorder(part))
+            self._climb(part, self._any_break(examples), part.best, kind, steps, Recorder(part))
 
     def _open_groups(self, weight: int = 1) -> tuple[Tensor, ...]:
         return self._grouped(self.search.open.nonzero()[:, 0], weight)
@@ -117,7 +131,7 @@ class Climber:
         size = max(1, max(cached, 2 * self.search.model.batch_size) // weight)
         return rows.tensor_split(-(-len(rows) // size)) if len(rows) else ()
 
-    def _untargeted(self, examples: Tensor | slice) -> Loss:
+    def _any_break(self, examples: Tensor | slice) -> Loss:
         goal, scale = self.search.goal[examples], self._scale[examples, None]
         return lambda logits, rows: goal[rows].loss(logits * scale[rows])
 
@@ -127,7 +141,7 @@ class Climber:
     def _climb(
         self, part: Search, loss: Loss, start: Tensor, kind: Kind, steps: int, recorder: Recorder
     ) -> None:
-        rule = rule_for(part)(steps, kind.size, kind.softness, self._softener)
+        rule = rule_for(part, kind, steps, self._softener)
         part.ascend(
             loss,
             start,
@@ -139,24 +153,19 @@ class Climber:
         )
 
     def _survey(self, examples: Tensor, count: int) -> None:
-        part, threat = self.search[examples], self.search.threat
+        part = self.search[examples]
         targets = self.pairs.lowest[examples].topk(count, largest=False).indices
         point = self.pairs.point(examples, targets[:, 0])
 
         def use(logits: Tensor, pull: Pull, rows: slice) -> tuple[Tensor]:
-            losses = [margin_to(logits, part.y[rows], target) for target in targets[rows].T]
+            losses = [part.goal[rows].lead(logits, target) for target in targets[rows].T]
             return (torch.stack([pull(loss, again=loss is not losses[-1]) for loss in losses], 1),)
 
         self._softener.softness.fill_(SURVEY_SOFTNESS)
         (gradients,) = self._soft.differentiate(point, use)
         for _ in range(self._draws - 1):
             gradients += self._soft.differentiate(point, use)[0]
-        # Far enough to reach the best point of the linearised model, wherever the last one was.
-        trials = threat.norm.steepest(gradients.flatten(0, 1)).view_as(gradients)
-        trials = trials.mul_(threat.eps).add_(part.x[:, None]).clamp_(0, 1)
-        if part.region.corners:
-            trials.clamp_(*(corner[:, None] for corner in part.region.corners))
-        trials, rows = trials.flatten(0, 1), examples.repeat_interleave(count)
+        trials, rows = _vertices(part, gradients).flatten(0, 1), examples.repeat_interleave(count)
         with torch.no_grad():
             logits = torch.stack([self._sharp(trials) for _ in range(self._draws)]).mean(0)
         self.pairs.learn(rows, trials, logits)
@@ -171,12 +180,26 @@ def _both(outer: Lens, inner: Lens, model: Callable[[Tensor], Tensor], x: Tensor
     return outer(partial(inner, model), x)
 
 
+def _vertices(search: Search, gradients: Tensor) -> Tensor:
+    """The best point of each linearised model, for gradients of shape (examples, classes, ...)."""
+    threat, x = search.threat, search.x[:, None].expand_as(gradients)
+    if threat.norm.order < 2:
+        far = towards(gradients.flatten(0, 1), x.flatten(0, 1)).mul_(FAR).view_as(x).add_(x)
+        return threat.project(x.flatten(0, 1), far.flatten(0, 1)).view_as(x)
+    trials = threat.norm.steepest(gradients.flatten(0, 1)).view_as(x)
+    trials = trials.mul_(threat.eps).add_(x).clamp_(0, 1)
+    if search.region.corners:
+        trials.clamp_(*(corner[:, None] for corner in search.region.corners))
+    return trials
+
+
 def _draw(search: Search, kind: Kind) -> Tensor:
+    if search.threat.norm.order < 2:
+        noise = torch.empty_like(search.x).normal_(generator=search.generator)
+        return search.region.project_(noise.add_(search.x))
     if kind.start == "vertex":
         return along(search, signs(search, *search.x.shape))
-    images = as_images(search.x)
-    coarse = signs(search, *images.shape[:2], BLOCKS_A_SIDE, BLOCKS_A_SIDE)
-    return along(search, interpolate(coarse, size=images.shape[2:]).view_as(search.x))
+    return along(search, blocks(search, BLOCKS_A_SIDE))
 
 
 def climb(shard: Shard, search: Search, repair: Lens | None, effort: float) -> Pairs:
@@ -188,11 +211,13 @@ def climb(shard: Shard, search: Search, repair: Lens | None, effort: float) -> P
     survivors, payoffs = shard.open, Payoffs()
     # More effort goes half to wider rounds and half to more of them.
     sweeps = math.ceil(math.sqrt(effort))
+    sparse = search.threat.norm.order < 2
     for _ in range(sweeps):
-        for name, rounds in PHASES.items():
+        for name, rounds in (SPARSE_PHASES if sparse else PHASES).items():
             with shard.stage(name):
                 for kind, steps, share in rounds:
-                    wanted = max(FEWEST_PAIRS, share * survivors * payoffs.weight(kind))
+                    examples = shard.open if sparse else survivors
+                    wanted = max(FEWEST_PAIRS, share * examples * payoffs.weight(kind))
                     payoffs.note(kind, *climber.run(kind, steps, round(wanted * effort / sweeps)))
                 payoffs.review()
     if search.model.random:

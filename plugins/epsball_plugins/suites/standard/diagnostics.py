@@ -5,8 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from epsball import Search, Slope, Target
-from epsball_plugins.attacks.losses import margin_to
+from epsball import Search, Slope, Target, Threat
 from epsball_plugins.attacks.starts import signs
 
 SAMPLE = 6
@@ -60,7 +59,7 @@ def check_gradient(search: Search, model: Target) -> Agreement:
 
     def slope_at(where: Tensor) -> Slope:
         with model.same_draws():
-            return model.slope(where, lambda z, r: margin_to(z, sample.y[r], rival[r]), rows)
+            return model.slope(where, lambda z, r: sample.goal[r].lead(z, rival[r]), rows)
 
     here = slope_at(point)
     if not here.gradient.any():
@@ -77,10 +76,12 @@ def check_gradient(search: Search, model: Target) -> Agreement:
         off = (measured - (first + last) / 2).abs() - (first - last).abs() / 2
         miss = miss + (off - noise).clamp_min(0).sum()
         size = size + torch.maximum(measured.abs(), first.abs()).sum()
+    if threat.norm.order < 2:  # Their steepest step would test one value alone.
+        threat = Threat("L2", min(threat.eps, threat.eps**0.5))
     coarse = COARSE_STEP * threat.eps * threat.norm.steepest(here.gradient)
     ahead = (point + coarse.renorm(2, 0, COARSE_LENGTH)).clamp(0, 1)
     with model.same_draws(), torch.no_grad():
-        delivered = margin_to(model(ahead), sample.y, rival) - here.loss
+        delivered = sample.goal.lead(model(ahead), rival) - here.loss
     gain = (delivered + noise).sum() / _dot(here, ahead - point).sum()
     return Agreement(False, float((miss / size).nan_to_num(0)), float(gain.nan_to_num(1)))
 

@@ -20,7 +20,7 @@ class Estimate:
     """Probes an input once for all its classes, however many gradients are then pulled."""
 
     def __init__(self, threat: Threat, batch: Callable[[Tensor], Tensor]) -> None:
-        self._eps, self._order, self._batch = threat.eps, threat.norm.order, batch
+        self._eps, self._order, self._batch = threat.eps, max(1, threat.norm.order), batch
 
     def __call__(self, model: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         if not x.requires_grad:

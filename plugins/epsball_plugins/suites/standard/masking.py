@@ -7,6 +7,8 @@ import torch
 
 from epsball import EpsballError, Lens, Search, Shard
 from epsball_plugins.attacks.bridging import Bridge, Bypass
+from epsball_plugins.attacks.random_search import RandomSearch
+from epsball_plugins.attacks.sparse_rs import SparseRandomSearch
 from epsball_plugins.attacks.square import Square
 from epsball_plugins.suites.standard.climbing import Climber
 from epsball_plugins.suites.standard.diagnostics import spread_over
@@ -44,7 +46,7 @@ def choose_repair(search: Search) -> Lens | None:
 
 
 def random_search_wins(pairs: Pairs, effort: float) -> bool:
-    """A short Square run as a control, on the nearest survivors and on the least moved ones."""
+    """A short random search as a control, on the nearest survivors and on the least moved ones."""
     search = pairs.search
     examples = search.open.nonzero()[:, 0]
     if not len(examples):
@@ -55,7 +57,7 @@ def random_search_wins(pairs: Pairs, effort: float) -> bool:
     examples = examples[ends.unique()]
     part = search[examples]
     recorder = Recorder(part.on(search.model.tuned()))
-    Square(queries=CONTROL_QUERIES).run_watched(recorder.search, recorder)
+    _random_search(search, CONTROL_QUERIES)[0].run_watched(recorder.search, recorder)
     if search.model.random:  # Its best query is mostly luck.
         return False
     if not part.open.all():
@@ -66,7 +68,7 @@ def random_search_wins(pairs: Pairs, effort: float) -> bool:
 
 
 def search_without_gradients(shard: Shard, pairs: Pairs, effort: float) -> None:
-    """Measured gradients where they beat the repaired ones, then Square at its full budget."""
+    """Measured gradients where they beat the repaired ones, then a full random search."""
     search = pairs.search
     with shard.stage("estimated gradients"):
         lens = Estimate(search.threat, search.model.tuned())
@@ -81,7 +83,13 @@ def search_without_gradients(shard: Shard, pairs: Pairs, effort: float) -> None:
             if nearer or not search.open[tried].all():
                 search.flag("gradient-estimated", "the search measured it by finite differences")
                 _climb_measured(search.remaining(), lens, effort)
-    shard.attack(Square(queries=math.ceil(FULL_QUERIES * max(1, effort))), "square")
+    shard.attack(*_random_search(search, math.ceil(FULL_QUERIES * max(1, effort))))
+
+
+def _random_search(search: Search, queries: int) -> tuple[RandomSearch, str]:
+    if search.threat.norm in Square.norms:
+        return Square(queries), "square"
+    return SparseRandomSearch(queries), "sparse-rs"
 
 
 def _climb_measured(search: Search, lens: Lens, effort: float) -> None:

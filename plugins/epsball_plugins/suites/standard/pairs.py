@@ -1,10 +1,9 @@
-"""What the search knows about each pair of an example and a wrong class."""
+"""What the search knows about each pair of an example and a class that would break it."""
 
 import torch
 from torch import Tensor
 
 from epsball import Search, Watch, assign, lowest_of_each
-from epsball_plugins.attacks.losses import margin_to
 
 RETRY_PENALTY = 0.15
 IDLE_PENALTY = 0.3
@@ -25,17 +24,18 @@ class Recorder(Watch):
         if self.targets is None:
             margin = self.goal.margin(logits)
         else:
-            margin = -margin_to(logits, self.goal.labels, self.targets)
+            margin = -self.goal.lead(logits, self.targets)
         better = margin < self.lowest
         assign(self.point, better, point)
         self.logits = logits.where(better[:, None], self.logits)
         self.lowest = margin.where(better, self.lowest)
-        going = super().see(point, logits)
-        if going is not None:
-            self.point, self.logits = self.point[going], self.logits[going]
-            self.lowest = self.lowest[going]
-            self.targets = None if self.targets is None else self.targets[going]
-        return going
+        return super().see(point, logits)
+
+    def keep(self, positions: Tensor) -> None:
+        super().keep(positions)
+        self.point, self.logits = self.point[positions], self.logits[positions]
+        self.lowest = self.lowest[positions]
+        self.targets = None if self.targets is None else self.targets[positions]
 
 
 class Pairs:
@@ -43,8 +43,9 @@ class Pairs:
 
     def __init__(self, search: Search, clean_logits: Tensor) -> None:
         self.search, self.clean_logits = search, clean_logits
-        self.clean = self._margins(clean_logits, search.y).nan_to_num(0, 0, 0)
-        self.lowest = self.clean.scatter(1, search.y[:, None], torch.inf)
+        self._useless = search.goal.margins(torch.zeros_like(clean_logits)) == torch.inf
+        self.clean = search.goal.margins(clean_logits).nan_to_num(0, 0, 0)
+        self.lowest = self.clean.masked_fill(self._useless, torch.inf)
         self.penalty = torch.ones_like(self.clean)
         rows = torch.arange(len(search), device=search.x.device)
         # One point is often the best for several classes, so pairs hold places in a pool.
@@ -56,9 +57,8 @@ class Pairs:
 
     def learn(self, examples: Tensor, points: Tensor, logits: Tensor) -> None:
         """Lets every class of each example profit from a point, whichever it was made for."""
-        margins = self._margins(logits, self.search.y[examples]).to(self.lowest.dtype)
-        lower = margins < self.lowest[examples]
-        rows, classes = lower.scatter_(1, self.search.y[examples, None], False).nonzero().T
+        margins = self.search.goal[examples].margins(logits).to(self.lowest.dtype)
+        rows, classes = (margins < self.lowest[examples]).nonzero().T
         kept = lowest_of_each(examples[rows] * margins.shape[1] + classes, margins[rows, classes])
         rows, classes = rows[kept], classes[kept]
         self.lowest[examples[rows], classes] = margins[rows, classes]
@@ -85,8 +85,7 @@ class Pairs:
         # A pair that has had little attention is credited with part of its example's best gain.
         reach = (gain + gain.amax(1, keepdim=True)) / 2 + 1e-3 * self.clean.abs()
         gaps = (self.lowest / reach).nan_to_num(0, torch.inf)
-        gaps.scatter_(1, self.search.y[:, None], torch.inf)
-        return gaps.masked_fill_(~self.search.open[:, None], torch.inf)
+        return gaps.masked_fill_(self._useless | ~self.search.open[:, None], torch.inf)
 
     def most_promising(self, count: int) -> tuple[Tensor, Tensor]:
         """The examples and the targets of up to `count` open pairs."""
@@ -105,7 +104,3 @@ class Pairs:
             larger[:start] = self._pool[:start]
             self._pool = larger
         self._pool[start : self._filled] = points
-
-    @staticmethod
-    def _margins(logits: Tensor, labels: Tensor) -> Tensor:
-        return logits.gather(1, labels[:, None]) - logits

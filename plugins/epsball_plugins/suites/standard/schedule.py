@@ -4,9 +4,12 @@ from typing import Literal, NamedTuple
 
 
 class Kind(NamedTuple):
-    """A kind of run. `size` is its first step in units of eps."""
+    """A kind of run. `size` is its first step in units of eps.
 
-    start: Literal["best", "vertex", "blocks"]
+    A `wide` run takes the first half of its steps in a larger ball.
+    """
+
+    start: Literal["best", "vertex", "blocks", "wide"]
     softness: float
     size: float
 
@@ -22,7 +25,7 @@ class Round(NamedTuple):
     kind: Kind
     steps: int
     share: float
-    """Pairs for each example that survived triage, at effort 1."""
+    """Pairs for each example that survived triage, at effort 1. In L1 and L0, that is open."""
 
 
 PHASES = {
@@ -46,6 +49,29 @@ PHASES = {
         Round(POLISH, 20, 0.025),
     ),
 }
+
+ONWARD = Kind("best", 0.2, 2)
+FOGGED = Kind("vertex", 2, 2)
+NARROWING = Kind("wide", 0.5, 2)
+SPARSE_PHASES = {
+    "short runs": (
+        Round(ONWARD, 3, 7),
+        Round(ONWARD, 5, 2.5),
+        Round(FOGGED, 8, 1),
+    ),
+    "medium runs": (
+        Round(NARROWING, 12, 2),
+        Round(REFINE, 10, 1),
+        Round(SHARP, 12, 0.8),
+    ),
+    "long runs": (
+        Round(FOGGED, 24, 0.25),
+        Round(NARROWING, 24, 0.5),
+        Round(REFINE, 24, 0.4),
+        Round(POLISH, 12, 0.2),
+    ),
+}
+"""Wider, for L1 and L0. A few large changes are far from linear, so triage ranks pairs poorly."""
 
 HAIRLINE = Kind("best", 0.002, 0.05)
 HAIRLINE_GAP, HAIRLINE_STEPS, HAIRLINE_SHARE = 5e-4, 20, 0.02

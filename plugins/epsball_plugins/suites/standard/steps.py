@@ -6,12 +6,20 @@ import torch
 from torch import Tensor
 
 from epsball import Region, Search, Slope, StepRule, per_row
+from epsball_plugins.attacks.steps import towards
+from epsball_plugins.suites.standard.schedule import Kind
 from epsball_plugins.suites.standard.softening import Softener
 
 FINAL_SOFTNESS = 0.002
 SHRINK, GROW = 0.4, 1.5
 L2_MOMENTUM = 0.3
 RANDOM_MOMENTUM = 0.7
+L0_SOFTNESS = 3
+"""In L0 a value jumps across the box, so the units are blurred this many times as much."""
+L1_MOMENTUM = 0.5
+AVERAGING = 0.5
+REACH = {1: 4, 0: 12}
+"""By the norm's order: how far along the mean gradient the projected point lies."""
 
 
 class Annealed(StepRule):
@@ -26,6 +34,10 @@ class Annealed(StepRule):
         """The longest step at `number`. It also sets the softness of the next gradient."""
         self._soften((number + 1) / self.steps)
         return self.size * region.threat.eps * (1 + math.cos(math.pi * number / self.steps)) / 2
+
+    def share(self, number: int, region: Region) -> float:
+        """`limit`, in units of eps."""
+        return self.limit(number, region) / region.threat.eps
 
     def _soften(self, progress: float) -> None:
         # A short run has no time to use a sharp gradient, so it stops at a higher softness.
@@ -79,7 +91,32 @@ class OverNoise(WithMomentum):
     momentum = RANDOM_MOMENTUM
 
 
-def rule_for(search: Search) -> type[Annealed]:
-    if search.model.random:
-        return OverNoise
-    return PerPixel if search.threat.norm == "Linf" else WithMomentum
+class Shifting(Annealed):
+    """Steps along the gradient, so that the L1 projection shifts budget to the steepest values."""
+
+    def step(self, number: int, point: Tensor, slope: Slope, region: Region) -> Tensor:
+        direction = towards(slope.gradient, point)
+        if self.memory is not None:
+            direction.lerp_(self.memory, L1_MOMENTUM)
+        self.memory, size = direction, self.share(number, region) * min(2, region.threat.eps)
+        return region.project_(torch.add(point, direction, alpha=size))
+
+
+class Averaging(Annealed):
+    """Projects a running mean of gradients, in which a value left out can earn its way back."""
+
+    def step(self, number: int, point: Tensor, slope: Slope, region: Region) -> Tensor:
+        rate, direction = AVERAGING * self.share(number, region), towards(slope.gradient, region.x)
+        self.memory = direction if self.memory is None else self.memory.lerp_(direction, rate)
+        reach = REACH[int(region.threat.norm.order)] * min(1, region.threat.eps / 2 + 0.01)
+        return region.project_(torch.add(region.x, self.memory, alpha=reach))
+
+
+def rule_for(search: Search, kind: Kind, steps: int, softener: Softener) -> Annealed:
+    norm, random = search.threat.norm, search.model.random
+    rule: type[Annealed]
+    if norm.order < 2:
+        rule = Shifting if norm == "L1" and kind.size <= 1 and not random else Averaging
+    else:
+        rule = OverNoise if random else PerPixel if norm == "Linf" else WithMomentum
+    return rule(steps, kind.size, kind.softness * (1 if norm.order else L0_SOFTNESS), softener)

@@ -1,10 +1,9 @@
 """The suite `standard`: diagnose the gradient, search with it, then check it without it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from epsball import Lens, Positive, Search, Shard, Suite, Undetected
+from epsball import GOALS, NORMS, Lens, Positive, Search, Shard, Suite, Undetected
 from epsball_plugins.suites.standard.climbing import climb
 from epsball_plugins.suites.standard.diagnostics import check_gradient, check_scale
 from epsball_plugins.suites.standard.evading import evade
@@ -26,7 +25,8 @@ class Standard(Suite):
     """
 
     version: ClassVar[int] = 1
-    goals: ClassVar[Sequence[str]] = ("untargeted", Undetected.name)
+    norms = NORMS
+    goals = *GOALS, Undetected.name
     effort: Positive = 1
 
     def run(self, shard: Shard) -> None:
@@ -45,7 +45,7 @@ class Standard(Suite):
             with shard.stage("control"):
                 if not random_search_wins(pairs, self.effort):
                     return
-                repair = _repair(search, "random-search-wins", "Square beat the gradient search")
+                repair = _repair(search, "random-search-wins", "random search beat the gradient")
             if repair and (left := search.remaining()):
                 pairs = climb(shard, left, repair, self.effort * SUSPECT_EFFORT)
         search_without_gradients(shard, pairs, self.effort)
