@@ -136,12 +136,12 @@ GOALS = (Untargeted.name, Targeted.name)
 
 def _split(logits: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     column = classes.unsqueeze(1)
-    return logits.gather(1, column).squeeze(1), logits.scatter(1, column, -torch.inf)
+    return logits.gather(1, column).view(-1), logits.scatter(1, column, -torch.inf)
 
 
 def _winning_by(logits: Tensor, classes: Tensor) -> Tensor:
     """How far each class lies above all others; hugely negative if a logit is not finite."""
     own, others = _split(logits, classes)
-    # Zero times a logit is NaN exactly when that logit is not finite.
-    margin = own - others.amax(1) + (logits.detach() * 0).sum(1)
-    return margin.nan_to_num(nan=-torch.inf)
+    # A logit less itself is NaN exactly when that logit is not finite.
+    plain = logits.detach() if logits.requires_grad else logits
+    return (own - others.amax(1)).add_((plain - plain).sum(1)).nan_to_num(nan=-torch.inf)

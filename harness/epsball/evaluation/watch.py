@@ -22,7 +22,7 @@ class Watch(Observer):
 
     A break is submitted once it is clear of rounding, so that it holds at any batch size. One that
     never gets clear is submitted by `finish`. With `confidence`, a break must also have that
-    margin. `poll` is the number of iterates between submissions.
+    margin. `poll` is the number of iterates between submissions, where they are costly.
     """
 
     margin: Tensor
@@ -41,7 +41,8 @@ class Watch(Observer):
         self._score = torch.full_like(self._clear, torch.inf)
         self.margin = self.distance = self._score
         self.broken = self._score < 0
-        self._poll = poll or (1 if search.x.is_cpu and not search.model.random else POLL)
+        self._near, self._eager = -self._clear, search.x.is_cpu and not search.model.random
+        self._poll = 1 if self._eager else poll or POLL
         self._seen, self._shrinking = 0, search.shrinking
         # A search that goes on needs the referee early only to note the queries of a first break.
         self._polled = not self._shrinking or (search._minimum_norm and search.model.metered)
@@ -49,9 +50,9 @@ class Watch(Observer):
     def see(self, point: Tensor, logits: Tensor) -> Tensor | None:
         """Shows it one iterate of the rows still going. Returns the positions that go on, if
         any have left; the caller drops the others from its own state."""
-        self._keep_best(point, logits)
         self._seen += 1
-        if not self._polled or self._seen % self._poll or not self.flush():
+        due = self._keep_best(point, logits) and self._polled and not self._seen % self._poll
+        if not due or not self.flush():
             return None
         going = self.search.open[self.rows].nonzero()[:, 0]
         if len(going) == len(self.rows):
@@ -62,7 +63,17 @@ class Watch(Observer):
     def keep(self, positions: Tensor) -> None:
         """Lets the other rows leave."""
         self.goal = self.goal[positions]
-        for name in ("rows", "x", "margin", "broken", "distance", "_best", "_score", "_clear"):
+        for name in (
+            "rows",
+            "x",
+            "margin",
+            "broken",
+            "distance",
+            "_best",
+            "_score",
+            "_clear",
+            "_near",
+        ):
             setattr(self, name, getattr(self, name)[positions])
 
     def flush(self) -> bool:
@@ -77,14 +88,17 @@ class Watch(Observer):
         if self._shrinking or search.model.random:
             self._submit(self._score < torch.inf)
         else:
-            self._submit(self._score <= -self._clear)
+            self._submit(self._score <= self._near)
         # The best-looking iterate of a random model was partly luck; the last may be better.
         if search.model.random and last is not None and len(last) == len(self.rows):
             going = search.open[self.rows]
             search.submit(last[going], self.rows[going])
 
-    def _keep_best(self, point: Tensor, logits: Tensor) -> None:
-        score = self.goal.margin(logits).to(self._score.dtype)
+    def _keep_best(self, point: Tensor, logits: Tensor) -> bool:
+        """False if it can tell at no cost that nothing has changed."""
+        score = self.goal.margin(logits)
+        if score.dtype != self._score.dtype:
+            score = score.to(self._score.dtype)
         self.margin = score = score + self._confidence if self._confidence else score
         if self.search._minimum_norm:
             threat = self.search.threat
@@ -93,8 +107,15 @@ class Watch(Observer):
             if self._shrinking:
                 score = self.distance.where(self.broken, torch.inf)
             score = score.masked_fill(self.distance > threat.eps, torch.inf)
+        # Only a near break is ever submitted, unless the search goes on regardless.
+        if (
+            self._eager
+            and not (score < self._score if self._shrinking else score <= self._near).any()
+        ):
+            return False
         assign(self._best, score < self._score, point)
         self._score = torch.minimum(score, self._score)
+        return True
 
     def _submit(self, ready: Tensor) -> bool:
         chosen = ready.nonzero()

@@ -27,11 +27,13 @@ class PhasedConv2d(nn.Conv2d):
 
 
 class UnfoldedConv2d(nn.Conv2d):
+    arguments: tuple[object, ...]
+
     def forward(self, input: Tensor) -> Tensor:
         if input.ndim != 4 or input.shape[0] != 1 or input.numel() > MOST_UNFOLDED:
             return super().forward(input)
-        shape = self.kernel_size, self.bias, self.stride, self.padding
-        output: Tensor = torch.ops.aten.thnn_conv2d.default(input, self.weight, *shape)
+        # Should torch drop this name, the check of the tuned copy fails and another is used.
+        output: Tensor = torch._C._nn.thnn_conv2d(input, *self.arguments)  # type: ignore[attr-defined]
         return output
 
 
@@ -73,6 +75,13 @@ def unfold_convolutions(model: nn.Module) -> int:
     suitable = [module for module in model.modules() if _plain(module)]
     for conv in suitable:
         conv.__class__ = UnfoldedConv2d
+        vars(conv)["arguments"] = (
+            conv.weight,
+            conv.kernel_size,
+            conv.bias,
+            conv.stride,
+            conv.padding,
+        )
     return len(suitable)
 
 

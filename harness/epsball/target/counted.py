@@ -146,6 +146,8 @@ class Target(nn.Module):
 
         def use(logits: Tensor, pull: Pull, part: slice) -> tuple[Tensor, ...]:
             value = loss(logits, rows[part])
+            if value.requires_grad:
+                self._subject.meter.count(backward=value.shape[0])
             return value.detach(), logits.detach(), pull(value)
 
         total = self._differentiate(x, use, once=True)
@@ -222,10 +224,10 @@ class Target(nn.Module):
         return self._faults.mend(gradient)
 
     def _logits(self, x: Tensor, once: bool = False) -> Tensor:
-        # `slope` averages the loss, and so makes its own draws.
+        # With `once`, the caller makes its own draws and counts its own backward pass.
         count = 1 if once or not x.requires_grad else self.draws or 1
         draws = [self._engine.logits(x, self._lens, once) for _ in range(count)]
-        for logits in draws:
+        for logits in () if once else draws:
             _count_backward(self._subject, logits)
         return draws[0] if count == 1 else torch.stack(draws).mean(0)
 

@@ -9,7 +9,7 @@ from torch.nn.functional import softplus
 
 from epsball import GOALS, Attack, Count, Loss, Region, Search, Slope, StepRule, assign, per_row
 from epsball_plugins.attacks.apgd_l1 import climb_in_l1
-from epsball_plugins.attacks.losses import ratio_loss, smooth_loss
+from epsball_plugins.attacks.losses import log_odds, ratio_loss
 from epsball_plugins.attacks.starts import on_sphere
 
 
@@ -98,7 +98,7 @@ class APGDCrossEntropy(_APGD):
     """Auto-PGD on cross-entropy (Croce and Hein 2020)."""
 
     def loss(self, search: Search, rank: int) -> Loss:
-        odds = smooth_loss(search)
+        odds = log_odds(search)
         # Log-odds and cross-entropy weigh the draws of a random model differently.
         if search.model.random and search.goal.name == "untargeted":
             return lambda logits, rows: softplus(odds(logits, rows))

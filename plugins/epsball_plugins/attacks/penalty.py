@@ -36,7 +36,7 @@ class Round(Watch):
         objective = self._attack.cost(point, self).addcmul(self.c, self.margin.relu())
         self._lowest = torch.minimum(self._lowest, objective)
         self._count += 1
-        if self._count % max(self._attack.steps // 10, 10):
+        if self._count % max(self._attack.steps // 10, 3):
             return going
         moving = (self._lowest < STALL * self._reviewed).nonzero()[:, 0]
         self._reviewed = self._lowest

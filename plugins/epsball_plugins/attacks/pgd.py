@@ -20,7 +20,7 @@ from epsball import (
 from epsball_plugins.attacks.losses import smooth_loss
 from epsball_plugins.attacks.steps import towards
 
-SPARSE_STEPS = {1: 0.3, 0: 1.0}
+SPARSE_STEPS = {1: 0.5, 0: 3.0}
 """By the norm's order: how far a step moves the value with the largest gradient."""
 
 

@@ -111,7 +111,7 @@ class Climber:
             )
             rule = rule_for(part, kind, 2 * steps, self._softener)
             wide, _ = ascend(self._soft.objective(loss, self._draws), region, start, rule, steps)
-            start, kind = part.region.project_(wide), ONWARD
+            start, kind = part.region.project_(wide), ONWARD._replace(softness=kind.softness / 3)
         self._climb(part, loss, start, kind, steps, recorder)
         return self.pairs.learn_from(examples, targets, recorder)
 

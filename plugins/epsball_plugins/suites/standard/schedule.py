@@ -51,22 +51,23 @@ PHASES = {
 }
 
 ONWARD = Kind("best", 0.2, 2)
-FOGGED = Kind("vertex", 2, 2)
+FOGGED = Kind("vertex", 5, 2)
+SHAKEN = Kind("best", 2, 1)
 NARROWING = Kind("wide", 0.5, 2)
 SPARSE_PHASES = {
     "short runs": (
         Round(ONWARD, 3, 7),
         Round(ONWARD, 5, 2.5),
-        Round(FOGGED, 8, 1),
+        Round(FOGGED, 8, 1.5),
     ),
     "medium runs": (
         Round(NARROWING, 12, 2),
         Round(REFINE, 10, 1),
-        Round(SHARP, 12, 0.8),
+        Round(SHAKEN, 12, 1),
     ),
     "long runs": (
-        Round(FOGGED, 24, 0.25),
-        Round(NARROWING, 24, 0.5),
+        Round(FOGGED, 24, 0.3),
+        Round(NARROWING._replace(softness=4), 24, 0.5),
         Round(REFINE, 24, 0.4),
         Round(POLISH, 12, 0.2),
     ),
