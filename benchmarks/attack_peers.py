@@ -4,19 +4,19 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from types import ModuleType
 
+import foolbox
 import numpy as np
 import torch
-from torch import Tensor, nn
-
-sys.modules.setdefault("visdom", ModuleType("visdom"))  # adv-lib imports it, only to plot.
-
-import adv_lib.attacks as adv_lib
-import foolbox
 import torchattacks
 from art.attacks import evasion
 from art.estimators.classification import PyTorchClassifier
+from torch import Tensor, nn
+
+sys.modules.setdefault("visdom", ModuleType("visdom"))  # adv-lib imports it, only to plot.
+adv_lib = import_module("adv_lib.attacks")
 
 Run = Callable[[Tensor, Tensor], Tensor]
 Peer = tuple[str, Callable[[nn.Module, Tensor], Run]]
@@ -26,7 +26,7 @@ BUDGETS = {
     "mnist": {"Linf": 0.3, "L2": 2.0, "L1": 10.0},
     "cifar10": {"Linf": 8 / 255, "L2": 0.5, "L1": 4.0},
 }
-UNBOUNDED = {"Linf": 1.0, "L2": 100.0, "L1": 4000.0, "L0": 4000.0}
+UNBOUNDED = {"Linf": 1.0, "L2": 100.0, "L1": 60.0, "L0": 4000.0}
 ORDERS = {"Linf": np.inf, "L2": 2, "L1": 1, "L0": 0}
 
 
@@ -175,7 +175,7 @@ def _minimal() -> list[Match]:
         return Match(attack, norm, UNBOUNDED[norm], peers)
 
     search = {"binary_search_steps": 3, "initial_const": 1.0}
-    ours = "steps=30,step_size=0.1,rounds=3,c=1"
+    ours = "steps=60,step_size=0.03,rounds=3,c=1"
     return [
         match("fab:steps=4", "L2", al("fab", 2, n_iter=4), ta("FAB", norm="L2", eps=100, steps=4)),
         match(
@@ -185,21 +185,21 @@ def _minimal() -> list[Match]:
             ta("FAB", eps=1, steps=20, multi_targeted=True, n_classes=2),
         ),
         match(
-            "cw:steps=40,step_size=0.3,rounds=3,c=1",
+            "cw:steps=100,step_size=0.1,rounds=3,c=1",
             "L2",
-            al("carlini_wagner_l2", max_iterations=40, learning_rate=0.3, **search),
-            fb("L2CarliniWagnerAttack", steps=40, stepsize=0.3, **search),
-            art("CarliniL2Method", max_iter=40, learning_rate=0.3, **search),
+            al("carlini_wagner_l2", max_iterations=100, learning_rate=0.1, **search),
+            fb("L2CarliniWagnerAttack", steps=100, stepsize=0.1, **search),
+            art("CarliniL2Method", max_iter=100, learning_rate=0.1, **search),
         ),
         match(
             f"ead:{ours}",
             "L1",
-            ta("EADL1", max_iterations=30, lr=0.1, beta=0.01, **search),
-            fb("EADAttack", steps=30, initial_stepsize=0.1, decision_rule="L1", **search),
+            ta("EADL1", max_iterations=60, lr=0.03, beta=0.01, **search),
+            fb("EADAttack", steps=60, initial_stepsize=0.03, decision_rule="L1", **search),
             art(
                 "ElasticNet",
-                max_iter=30,
-                learning_rate=0.1,
+                max_iter=60,
+                learning_rate=0.03,
                 beta=0.01,
                 decision_rule="L1",
                 **search,
@@ -221,7 +221,8 @@ def _minimal() -> list[Match]:
 
 
 def _black_boxes(e: float) -> list[Match]:
-    zoo = {"use_resize": False, "use_importance": False, "variable_h": 0.005}
+    # ART's ZOO fails on a larger batch of images, and its SimBA takes one image at a time.
+    zoo = {"use_resize": False, "use_importance": False, "variable_h": 0.005, "batch_size": 1}
     return [
         Match(
             "square:queries=200",

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from epsball import Loss, Region, Search, Slope, StepRule, Threat, ascend, assign, sort_rows_
+from epsball_plugins.attacks.steps import inward
 
 WIDER = {3: 0.3, 2: 0.3}
 """The run begins in balls this many times as wide, each for this share of its steps."""
@@ -33,12 +34,12 @@ class SparseStep(StepRule):
             self.size = (self.size / SLOWING).clamp_min(SLOWEST).masked_fill(thinner, 1)
             point = assign(point.clone(), thinner, self.best)
             assign(gradient, thinner, self.best_gradient)
-        flat = gradient.flatten(1)
+        flat = inward(gradient, point).flatten(1)
         strength = flat.abs()
         place = (flat.shape[1] - self.changed / THINNING).long().clamp(0, flat.shape[1] - 1)
         least = sort_rows_(strength.clone()).gather(1, place[:, None])
-        chosen = torch.ge(strength, least, out=strength)
-        share = self.size * region.threat.eps / chosen.sum(1)
+        chosen = torch.ge(strength, least.clamp_min_(1e-30), out=strength)
+        share = self.size * region.threat.eps / chosen.sum(1).clamp_min_(1)
         move = chosen.mul_(flat.sign()).mul_(share[:, None])
         return region.project_(move.view_as(point).add_(point))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn.functional import softshrink
 
-from epsball import NonNegative, Region, Search, Slope, StepRule, per_row
+from epsball import NonNegative, Positive, Region, Search, Slope, StepRule, per_row
 from epsball_plugins.attacks.losses import margin_loss
 from epsball_plugins.attacks.penalty import Penalised, Round
 
@@ -33,7 +33,11 @@ class ElasticNet(Penalised):
 
     norms = ("L1",)
     paper = "arxiv.org/abs/1709.04114"
+    c: Positive = 0.001
     beta: NonNegative = 0.01
+
+    def first_c(self, search: Search) -> float:
+        return self.c
 
     def minimise(self, search: Search, watch: Round) -> None:
         rule = Fista(search.x, self, watch)

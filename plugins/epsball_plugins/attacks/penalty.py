@@ -9,7 +9,9 @@ from torch import Tensor
 from epsball import GOALS, Attack, Count, NonNegative, Positive, Search, Watch
 
 STALL = 0.999
-"""An example's round ends when a tenth of its steps has not cut the objective to this share."""
+"""A round ends when a tenth of its steps has cut no example's objective to this share."""
+SETTLED = 1e-4
+"""An example leaves sooner if its objective has moved by less than this share, either way."""
 TIGHT = 1.05
 """An example's search ends when a c that failed is this near to one that succeeded."""
 
@@ -21,7 +23,7 @@ class Round(Watch):
         super().__init__(search, attack.confidence)
         self.c, self._attack, self._count = c, attack, 0
         self.succeeded = torch.zeros_like(c, dtype=torch.bool)
-        self._lowest = self._reviewed = torch.full_like(c, torch.inf)
+        self._lowest = self._reviewed = self._before = torch.full_like(c, torch.inf)
 
     @property
     def weight(self) -> Tensor:
@@ -36,10 +38,11 @@ class Round(Watch):
         objective = self._attack.cost(point, self).addcmul(self.c, self.margin.relu())
         self._lowest = torch.minimum(self._lowest, objective)
         self._count += 1
-        if self._count % max(self._attack.steps // 10, 3):
+        if self._count % max(self._attack.steps // 10, 10):
             return going
-        moving = (self._lowest < STALL * self._reviewed).nonzero()[:, 0]
-        self._reviewed = self._lowest
+        unsettled = (objective - self._before).abs() > SETTLED * objective
+        moving = (unsettled & (self._lowest < STALL * self._reviewed).any()).nonzero()[:, 0]
+        self._reviewed, self._before = self._lowest, objective
         if len(moving) == len(self.rows):
             return going
         self.finish()
@@ -48,7 +51,7 @@ class Round(Watch):
 
     def keep(self, positions: Tensor) -> None:
         super().keep(positions)
-        self.c = self.c[positions]
+        self.c, self._before = self.c[positions], self._before[positions]
         self._lowest, self._reviewed = self._lowest[positions], self._reviewed[positions]
 
 
@@ -62,19 +65,21 @@ class Penalised(Attack):
     steps: Count = 1000
     step_size: Positive = 0.01
     rounds: Count = 9
-    c: Positive = 0.001
     confidence: NonNegative = 0
 
     @abstractmethod
     def minimise(self, search: Search, watch: Round) -> None:
         """One round, which shows each iterate to `watch`."""
 
+    @abstractmethod
+    def first_c(self, search: Search) -> Tensor | float: ...
+
     def cost(self, point: Tensor, watch: Round) -> Tensor:
         """The distance term of the objective, at the iterate that `watch` has just seen."""
         return watch.distance.square()
 
     def run(self, search: Search) -> None:
-        c = search.x.new_full((len(search),), self.c)
+        c = search.x.new_ones(len(search)).mul_(self.first_c(search))
         failed, worked = torch.zeros_like(c), torch.full_like(c, torch.inf)
         for _ in range(self.rounds):
             rows = (search.open & (worked > TIGHT * failed)).nonzero()[:, 0]

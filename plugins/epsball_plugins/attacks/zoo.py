@@ -25,6 +25,9 @@ class ZerothOrder(Penalised):
     coordinates: Count = 128
     probe: Positive = 0.005
 
+    def first_c(self, search: Search) -> float:
+        return self.c
+
     def minimise(self, search: Search, watch: Round) -> None:
         shape, point = search.x.shape[1:], search.x.flatten(1).clone()
         # Each coordinate has Adam's two moments and its own count of steps.
