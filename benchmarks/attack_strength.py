@@ -27,7 +27,9 @@ def spec(panel, name):
 
 
 def evaluate(panel, name, n, **settings):
-    return epsball.evaluate(spec(panel, name), name.partition("_")[0], n=n, device="cpu", **settings)
+    return epsball.evaluate(
+        spec(panel, name), name.partition("_")[0], n=n, device="cpu", **settings
+    )
 
 
 def standard(panel, name, n, norm, eps):
@@ -40,13 +42,17 @@ def l1_peer(panel):
 
     for eps, n in ((4, 200), (12, 250)):
         for name in SMALL:
-            run = run_peer(panel_case(panel, name, n, Threat("L1", eps)), "standard", "cpu")[0][PEER]
+            run = run_peer(panel_case(panel, name, n, Threat("L1", eps)), "standard", "cpu")[0][
+                PEER
+            ]
             yield {"Model": name, "n": n, "eps": eps, "Left": run.survivors, "Passes": run.passes}
 
 
 def l1(panel):
     for peer in json.loads(RESULTS.read_text())["l1-peer"]:
-        left, passes = zip(*standard(panel, peer["Model"], peer["n"], "L1", peer["eps"]), strict=True)
+        left, passes = zip(
+            *standard(panel, peer["Model"], peer["n"], "L1", peer["eps"]), strict=True
+        )
         yield {key: peer[key] for key in ("Model", "n", "eps")} | {
             "pyautoattack leaves": peer["Left"],
             "standard leaves": ", ".join(map(str, left)),
@@ -61,7 +67,7 @@ def l0(panel):
         "sigma_zero": al("sigma_zero", num_steps=1000),
         "fmn": al("fmn", 0, steps=1000),
         "pdpgd": al("pdpgd", 0),
-        "vfga": al("vfga"),
+        "vfga": al("vfga", targeted=False),
     }
     for name in (*SMALL, "mnist_madry_tiny"):
         case = panel_case(panel, name, 100, Threat("L0", 0))
@@ -87,7 +93,9 @@ def queries(panel):
         ):
             result = evaluate(panel, name, 100, attacks=attack, **threat)
             curve = dict(result.success_by_queries)
-            rates = {f"{q:,}": f"{curve.get(q, result.success_rate):.1%}" for q in (100, 1000, 10_000)}
+            rates = {
+                f"{q:,}": f"{curve.get(q, result.success_rate):.1%}" for q in (100, 1000, 10_000)
+            }
             about = {"Model": name, "Attack": attack, "Threat": str(result.threat)}
             yield about | rates | {"Median": result.record.success.queries.median}
 
@@ -99,8 +107,8 @@ def transfer(panel):
             "mnist_salman_mlp_convex_01",
             "mnist_cnn_a_adv",
         ),
-        ("cifar10_resnet2b", 8 / 255): (
-            "cifar10_resnet20_standard",
+        ("cifar10_resnet20_standard", 8 / 255): (
+            "cifar10_resnet2b",
             "cifar10_cnn_a_adv4",
             "cifar10_wong2018_convex_l2",
         ),
@@ -115,15 +123,26 @@ def transfer(panel):
                 row[f"Momentum {momentum}"] = f"{result.success_rate:.1%}"
             yield row
         result = evaluate(panel, victim, 200, attacks="substitute", eps=eps)
-        yield row | {"Surrogate": "substitute", "Momentum 0": "", "Momentum 1": f"{result.success_rate:.1%}"}
+        yield row | {
+            "Surrogate": "substitute",
+            "Momentum 0": "",
+            "Momentum 1": f"{result.success_rate:.1%}",
+        }
 
 
 def physical(panel):
-    for name in UNDEFENDED:
-        for attack in ("patch", "texture", "texture:poses=1,steps=100"):
-            result = evaluate(panel, name, 1000, attacks=attack, target=2)
-            rates = {"Success": f"{result.success_rate:.1%}", "Random": f"{result.control_rate:.1%}"}
-            yield {"Model": name, "Attack": attack, "Area": result.threat.eps} | rates
+    single = "texture:poses=1,steps=100"
+    usual = [("patch", "patch"), ("texture", "texture"), (single, "texture")]
+    upright = [(attack, "texture:rotation=30") for attack in ("texture", single)]
+    for name, runs in zip(UNDEFENDED, (usual + upright, usual), strict=True):
+        for attack, norm in runs:
+            result = evaluate(panel, name, 1000, attacks=attack, norm=norm, target=2)
+            yield {"Model": name, "Attack": attack, "Threat": norm} | {
+                "Success": f"{result.success_rate:.1%}",
+                "Random": f"{result.control_rate:.1%}",
+            }
+            if name == UNDEFENDED[1] and attack != single:
+                result.save_pictures(RESULTS.parent / attack)
 
 
 SECTIONS = {

@@ -30,7 +30,7 @@ MODELS = "mnist_cnn_a_adv", "cifar10_cnn_a_adv4"
 EXAMPLES = {1: 12, 250: 250}
 """For each batch size, how many correctly classified examples are attacked."""
 LIMIT = 120
-REPEAT_UNDER = 0.15
+REPEAT_UNDER = 0.35
 """A run shorter than this many seconds is made three times, and the fastest counts."""
 ROUNDING = 1e-4
 """How far over eps a peer's candidate may be."""

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import epsball
-from epsball import Slope, Threat, options
+from epsball import Slope, Threat
 from epsball.registry import Registry
 from epsball_plugins.attacks.apgd import AutoStep, checkpoints
 from specimens import Around, evaluate, linear, pictures

@@ -16,6 +16,8 @@ from torch.nn.functional import grid_sample, normalize
 
 from epsball.options import Options, Share
 
+Degrees = Annotated[float, Field(ge=0, le=180)]
+
 
 @dataclass(frozen=True)
 class Views:
@@ -99,7 +101,7 @@ class Patch(Form):
 
     usual_area = 0.1
     shape: Literal["square", "disc"] = "square"
-    rotation: Annotated[float, Field(ge=0, le=180)] = 22.5
+    rotation: Degrees = 22.5
     """The largest turn either way, in degrees."""
 
     @property
@@ -121,10 +123,12 @@ class Patch(Form):
 
 @dataclass(frozen=True)
 class Texture(Form):
-    """A solid in any orientation, under one lamp. Its artwork is six faces, in two rows."""
+    """A solid under one lamp. Its artwork is six faces, in two rows."""
 
     usual_area = 0.5
     shape: Literal["cube", "sphere"] = "cube"
+    rotation: Degrees = 180
+    """The largest turn from facing the camera, about any axis. 180 allows every orientation."""
     shading: Share = 0.3
     """How much darker a surface is where the lamp does not reach it."""
 
@@ -137,12 +141,11 @@ class Texture(Form):
         return 2 * side, 3 * side
 
     def trace(self, rays: Tensor, area: float, generator: torch.Generator) -> Hits:
-        draws = rays.new_empty(3, len(rays), 1, 1, 3).normal_(generator=generator)
+        draws = rays.new_empty(len(rays), 7).normal_(generator=generator)
         # The camera's three axes and the way to the lamp, in the solid's own coordinates.
-        ahead = normalize(draws[0], dim=3)
-        right = normalize(draws[1].cross(ahead, 3), dim=3)
-        lamp = normalize(normalize(draws[2], dim=3) - ahead, dim=3)
-        origin = rays[..., :1] * right + rays[..., 1:] * ahead.cross(right, 3)
+        right, down, ahead = _turned(draws[:, :4], self.rotation / 180)[:, :, None, None].unbind(1)
+        lamp = normalize(normalize(draws[:, None, None, 4:], dim=3) - ahead, dim=3)
+        origin = rays[..., :1] * right + rays[..., 1:] * down
         depth, hit = _SOLIDS[self.shape](origin, ahead)
         extent, axis = hit.abs().max(3, keepdim=True)
         side = hit.gather(3, axis).sign()
@@ -152,9 +155,18 @@ class Texture(Form):
         others = (axis + torch.arange(1, 3, device=axis.device)) % 3
         inside = 1 - 2 / self.canvas(area)[0]  # Half a texel in, so that faces do not bleed.
         on_face = (hit.gather(3, others) / extent.clamp_min(1e-9)).clamp(-inside, inside)
-        across, down = (on_face[..., :1] + 2 * axis - 2) / 3, (on_face[..., 1:] + side) / 2
+        places = (on_face[..., :1] + 2 * axis - 2) / 3, (on_face[..., 1:] + side) / 2
         shade = 1 - self.shading * (1 - facing.clamp(0, 1))
-        return Hits(depth, torch.cat([across, down], 3), shade)
+        return Hits(depth, torch.cat(places, 3), shade)
+
+
+def _turned(quaternions: Tensor, share: float) -> Tensor:
+    """Rotation matrices, by `share` of each angle. Gaussian quaternions give uniform rotations."""
+    axis = quaternions[:, 1:]
+    angle = 2 * share * torch.atan2(axis.norm(dim=1), quaternions[:, 0].abs())
+    unit = torch.eye(3, dtype=axis.dtype, device=axis.device)[None]
+    spin: Tensor = torch.linalg.cross(unit, (normalize(axis) * angle[:, None])[:, None])
+    return spin.matrix_exp()
 
 
 def _cube(origin: Tensor, ahead: Tensor) -> tuple[Tensor, Tensor]:
