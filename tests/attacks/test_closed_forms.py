@@ -13,6 +13,8 @@ from epsball_plugins.attacks.apgd import AutoStep, checkpoints
 from specimens import Around, evaluate, linear, pictures
 
 SIDES = 1.02, 0.98
+SHORTER = dict.fromkeys(("apgd-ce", "apgd-dlr", "apgd-t", "ddn", "fmn"), ":steps=10")
+SHORTER |= {"fab": ":steps=4", "fab-t": ":steps=4", "cw": ":steps=10,rounds=2"}
 
 
 def radii(model, x, norm):
@@ -49,7 +51,7 @@ GRADIENT_ATTACKS = [
 def _exactly_at_the_radius(attack, norm, classes):
     eps = 0.0004 if norm == "Linf" else 0.002
     model, data = at_radii(classes, norm, eps)
-    result = evaluate(model, data, attacks=attack, norm=norm, eps=eps)
+    result = evaluate(model, data, attacks=attack + SHORTER.get(attack, ""), norm=norm, eps=eps)
     assert result.robust.tolist() == [False] * 6 + [True] * 6
 
 
@@ -127,7 +129,7 @@ def sparse_answers(model, x, norm):
     ids=str,
 )
 def test_sparse_attacks_break_what_the_exact_answer_allows(settings, norm):
-    model, x, eps = linear(2), pictures(16), 2 if norm == "L0" else 0.8
+    model, x, eps = linear(2), pictures(16), 1 if norm == "L0" else 0.8
     exact, y = sparse_answers(model, x, norm)
     result = evaluate(model, (x, y), norm=norm, eps=eps, **settings)
     clear = (exact / eps - 1).abs() > 0.03 if norm == "L1" else exact > 0

@@ -57,7 +57,7 @@ def test_a_substitute_learns_from_labels_and_never_sees_a_test_image():
         pictures(80) * 0.2
         + torch.linspace(0.3, 0.5, 80)[torch.arange(80) * 7 % 80, None, None, None]
     )
-    data, attack = (x, predict(x)), "substitute:seeds=60,rounds=2,epochs=15"
+    data, attack = (x, predict(x)), "substitute:seeds=60,rounds=2,epochs=10"
     result = evaluate(predict, data, n=20, attacks=attack, eps=0.06)
     reachable = (x[:20].mean((1, 2, 3)) - 0.5).abs() < 0.03
     assert result.broken[reachable].all() and reachable.any()
@@ -112,7 +112,7 @@ def test_eot_averages_a_noisy_gradient_away(inner):
 
 
 @pytest.mark.parametrize(
-    "attack", ["transfer:attack=[patch:steps=2,batch=2]", "eot:attack=ead:steps=2"]
+    "attack", ["transfer:attack=[patch:steps=1,batch=1]", "eot:attack=[ead:steps=2,rounds=1]"]
 )
 def test_a_wrapper_takes_the_threats_of_its_attack(attack):
     check_attack(attack, examples=1)

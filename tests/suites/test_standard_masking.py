@@ -94,3 +94,17 @@ def test_random_search_beating_the_gradient_is_flagged(short_square):
 def _tilted(x):
     """Whether most columns are nearly constant, as in Square's first points."""
     return (x.std(2) < 1e-6).float().mean((1, 2)) > 0.9
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"norm": "L1", "eps": 0.6}, {"norm": "L0", "eps": 1}, {"target": "random", "eps": 0.04}],
+    ids=str,
+)
+def test_other_norms_and_targets_are_repaired_too(settings, short_square):
+    plain, hidden = (
+        evaluate(model, DATA, n=16, suite="standard:effort=0.1", **settings)
+        for model in (MODEL, Around(MODEL, lambda model, x: model(x.detach())))
+    )
+    assert not plain.flags and 0 < plain.broken.sum() <= hidden.broken.sum() < 16
+    assert "gradient-replaced" in codes(hidden.flags)
