@@ -174,7 +174,9 @@ def _minimal() -> list[Match]:
     def match(attack: str, norm: str, *peers: Peer) -> Match:
         return Match(attack, norm, UNBOUNDED[norm], peers)
 
-    search = {"binary_search_steps": 3, "initial_const": 1.0}
+    # A peer that aborts early spends a fraction of its budget, and ends far weaker.
+    rounds = {"binary_search_steps": 3, "initial_const": 1.0}
+    search = rounds | {"abort_early": False}
     ours = "steps=60,step_size=0.03,rounds=3,c=1"
     return [
         match("fab:steps=4", "L2", al("fab", 2, n_iter=4), ta("FAB", norm="L2", eps=100, steps=4)),
@@ -189,7 +191,7 @@ def _minimal() -> list[Match]:
             "L2",
             al("carlini_wagner_l2", max_iterations=100, learning_rate=0.1, **search),
             fb("L2CarliniWagnerAttack", steps=100, stepsize=0.1, **search),
-            art("CarliniL2Method", max_iter=100, learning_rate=0.1, **search),
+            art("CarliniL2Method", max_iter=100, learning_rate=0.1, **rounds),
         ),
         match(
             f"ead:{ours}",
@@ -202,7 +204,7 @@ def _minimal() -> list[Match]:
                 learning_rate=0.03,
                 beta=0.01,
                 decision_rule="L1",
-                **search,
+                **rounds,
             ),
         ),
         # Our start at the boundary costs as much as five steps.

@@ -60,7 +60,7 @@ def l1(panel):
         }
 
 
-def l0(panel):
+def l0_peer(panel):
     from attack_peers import al
 
     peers = {
@@ -79,9 +79,14 @@ def l0(panel):
             broken = model(found).argmax(1) != y
             distances[peer] = case.threat.distance(x, found).where(broken, torch.inf)
         for eps in (3, 6, 12):
-            left = [str(survivors) for survivors, _ in standard(panel, name, case.n, "L0", eps)]
             theirs = {peer: int((distance > eps).sum()) for peer, distance in distances.items()}
-            yield {"Model": name, "eps": eps} | theirs | {"standard": ", ".join(left)}
+            yield {"Model": name, "n": case.n, "eps": eps} | theirs
+
+
+def l0(panel):
+    for peer in json.loads(RESULTS.read_text())["l0-peer"]:
+        runs = standard(panel, peer["Model"], peer["n"], "L0", peer["eps"])
+        yield peer | {"standard": ", ".join(str(left) for left, _ in runs), "Passes": runs[0][1]}
 
 
 def queries(panel):
@@ -148,6 +153,7 @@ def physical(panel):
 SECTIONS = {
     "l1-peer": l1_peer,
     "l1": l1,
+    "l0-peer": l0_peer,
     "l0": l0,
     "queries": queries,
     "transfer": transfer,

@@ -116,7 +116,7 @@ def run_peer(match, build, model, x, y, batch, limit):
             seconds = time.perf_counter() - started
     except OutOfTime:
         return {"seconds": limit, "cut": True}
-    except ValueError as error:  # foolbox gives up on a batch if one example has no start.
+    except (RuntimeError, ValueError) as error:  # A peer that fails is left out of the ratio.
         return {"seconds": LIMIT, "cut": True, "error": str(error)}
     found = strength(match, model, x, y, torch.cat(parts).float())
     return {"seconds": seconds, "images": sent["images"]} | found
@@ -137,10 +137,10 @@ def measure(match, model, x, y, batch):
     return {"ours": fastest(run_ours, match, model, x, y, batch), "peers": peers}
 
 
-def measure_all(panel, wanted, batches, stored):
+def measure_all(panel, models, wanted, batches, stored):
     from attack_peers import matches
 
-    for name in MODELS:
+    for name in models:
         case = panel_case(panel, name, 1000, None)
         model, (x, y) = case.model().requires_grad_(False), case.data()
         correct = (model(x).argmax(1) == y).nonzero()[:, 0]
@@ -197,7 +197,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("attacks", nargs="*")
     parser.add_argument("--panel", type=Path)
-    parser.add_argument("--batch", type=int, choices=list(EXAMPLES))
+    parser.add_argument("--model", choices=MODELS, nargs=1, default=MODELS)
+    parser.add_argument("--batch", type=int, choices=list(EXAMPLES), nargs=1, default=EXAMPLES)
     given = parser.parse_args()
     stored = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     if given.panel:
@@ -205,7 +206,7 @@ def main():
         warnings.simplefilter("ignore")
         logging.disable(logging.WARNING)
         RESULTS.parent.mkdir(exist_ok=True)
-        measure_all(given.panel, given.attacks, [given.batch] if given.batch else EXAMPLES, stored)
+        measure_all(given.panel, given.model, given.attacks, given.batch, stored)
     for batch in EXAMPLES:
         if ratios := [ratio(row) for key, row in stored.items() if key.endswith(f" {batch}")]:
             print(f"\nBatch {batch}: {geometric_mean(ratios):.2f}x, at least {min(ratios):.2f}x\n")

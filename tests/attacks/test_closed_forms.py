@@ -174,3 +174,13 @@ def test_two_restarts_that_break_disjoint_halves_leave_nothing(attack, monkeypat
     for restarts, robust in ((2, 0), (1, 0.5)):
         result = evaluate(model, data, attacks=f"{attack}:steps=2,restarts={restarts}", eps=0.1)
         assert result.robust_accuracy == robust
+
+
+def test_a_lone_minimum_norm_attack_keeps_a_break_that_is_never_clear_of_rounding():
+    def barely(_, x):
+        margin = (0.6 - x[:, 0, 0, 0]).clamp_min(-1e-6)
+        return torch.stack([1 + margin, torch.ones_like(margin)], 1)
+
+    data = torch.full((1, 1, 1, 1), 0.5), [0]
+    result = evaluate(Around(nn.Identity(), barely), data, attacks="fmn:steps=3", eps=0.3)
+    assert result.robust_accuracy == 0

@@ -110,7 +110,8 @@ class Search:
         """Runs a prepared attack on these rows, with the access and the budget that it declares."""
 
         def work(part: slice) -> tuple[Tensor, ...]:
-            search, budget = self[part], attack.query_budget()
+            search = self if part.stop - part.start == len(self) else self[part]
+            budget = attack.query_budget()
             metered = budget is not None or attack.access != "gradients"
             queries = Queries(budget, self._referee.queries, search._index) if metered else None
             model = search.model.tuned() if attack.tuned else search.model

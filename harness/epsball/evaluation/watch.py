@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 POLL = 10
 """Steps between submissions where one is costly: on a GPU, and for a random model."""
+LAST_RESORT = 1e30
+"""Ranks a break that is not clear of rounding behind any that is."""
 
 
 class Watch(Observer):
@@ -105,7 +107,8 @@ class Watch(Observer):
             self.distance = threat.norm.measure(point - self.x).to(score.dtype)
             self.broken = score < self._clear
             if self._shrinking:
-                score = self.distance.where(self.broken, torch.inf)
+                unclear = torch.where(score > 0, torch.inf, LAST_RESORT)
+                score = self.distance.where(self.broken, unclear)
             score = score.masked_fill(self.distance > threat.eps, torch.inf)
         # Only a near break is ever submitted, unless the search goes on regardless.
         if (

@@ -1,6 +1,5 @@
 """The model as a plugin sees it: counted, chunked and limited to the access that it declared."""
 
-import copy
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -36,7 +35,7 @@ class Target(nn.Module):
         self._lens: Lens | None = None
         self._access = "gradients"
         self._queries: Queries | None = None
-        self._faults = Faults(subject.device)
+        self._faults = Faults()
         self.draws: int | None = None
         """How many calls of a random model a gradient averages, where `averaged` has set it."""
 
@@ -75,22 +74,16 @@ class Target(nn.Module):
         """
         if self._lens:  # A lens was made for the model as its author wrote it.
             return self
-        twin = copy.copy(self)
-        twin._engine = self._engines.tuned(approximate)
-        return twin
+        return self._with(_engine=self._engines.tuned(approximate))
 
     def through(self, lens: Lens | None) -> Self:
         """The same model, called through `lens`."""
         self._need_gradients("changed the backward pass")
-        twin = copy.copy(self)
-        twin._lens = lens
-        return twin
+        return self._with(_lens=lens)
 
     def averaged(self, draws: int) -> Self:
         """The same model, with every gradient of a random one averaged over `draws` calls."""
-        twin = copy.copy(self)
-        twin.draws = draws if self.random else None
-        return twin
+        return self._with(draws=draws if self.random else None)
 
     def same_draws(self) -> AbstractContextManager[None]:
         """Inside each such block a random model makes the same draws, if it uses global ones."""
@@ -99,17 +92,13 @@ class Target(nn.Module):
     def limited(self, access: str, queries: Queries | None = None) -> Self:
         """The same model with less access, and with its calls charged to `queries`."""
         self._need_gradients("changed its access")
-        twin = copy.copy(self)
-        twin._access, twin._queries = access, self._queries or queries
-        return twin
+        return self._with(_access=access, _queries=self._queries or queries)
 
     def for_rows(self, rows: Tensor | slice) -> Self:
         """The same model, for a search that has kept only `rows`."""
         if self._queries is None:
             return self
-        twin = copy.copy(self)
-        twin._queries = self._queries[rows]
-        return twin
+        return self._with(_queries=self._queries[rows])
 
     def forward(self, x: Tensor, rows: Tensor | None = None) -> Tensor:
         """The logits; one-hot with access to labels only. `rows` charges queries to examples."""
@@ -188,6 +177,11 @@ class Target(nn.Module):
         if self._queries:
             self._queries.check()
         self._faults.report(self._subject.findings)
+
+    def _with(self, **changes: object) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), **changes)
+        return twin
 
     def _differentiate(
         self, x: Tensor, use: Callable[[Tensor, Pull, slice], tuple[Tensor, ...]], once: bool

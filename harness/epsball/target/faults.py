@@ -1,5 +1,7 @@
 """Mends gradients that are not finite, and remembers what was wrong with them."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -11,11 +13,11 @@ FEWEST_ROWS = 4
 
 
 class Faults:
-    """A step only notes its gradient's extremes. They are judged together, on the device."""
+    """A step only notes its gradient's extremes. The host reads many steps' at once."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self) -> None:
         self._extremes: dict[bool, list[Tensor]] = {True: [], False: []}
-        self._found = torch.zeros(2, dtype=torch.bool, device=device)
+        self._non_finite = self._zero = False
 
     def mend(self, gradient: Tensor) -> Tensor:
         unread = self._extremes[len(gradient) >= FEWEST_ROWS]
@@ -27,19 +29,17 @@ class Faults:
 
     def report(self, findings: Findings) -> None:
         self._read()
-        non_finite, zero = self._found.tolist()
-        self._found.zero_()
-        if non_finite:
+        if self._non_finite:
             findings.flag(
                 "nan-gradients", "some gradient entries were NaN or infinite, and were replaced"
             )
-        if zero:
+        if self._zero:
             findings.flag("zero-gradients", "the gradient was zero on a whole batch of images")
+        self._non_finite = self._zero = False
 
     def _read(self) -> None:
         for whole_batch, unread in self._extremes.items():
-            if unread:
-                largest = torch.stack(unread).view(-1, 2).abs().amax(1)
-                faults = ~largest.isfinite(), (largest == 0) & whole_batch
-                self._found |= torch.stack(faults).any(1)
-                unread.clear()
+            values = torch.stack(unread).tolist() if unread else []
+            self._non_finite |= not all(map(math.isfinite, values))
+            self._zero |= whole_batch and (0, 0) in zip(values[::2], values[1::2], strict=True)
+            unread.clear()

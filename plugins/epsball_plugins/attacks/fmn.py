@@ -43,7 +43,7 @@ class InMovingBall(StepRule):
             smaller, larger = self.radius * (1 - gamma), self.radius * (1 + gamma)
             # Until the first break, the radius aims just beyond the linearised boundary.
             ahead = watch.margin / norm.dual(slope.gradient).clamp_min_(1e-12)
-            aimed = ahead.add_(watch.distance).mul_(1 + LAST_GAMMA)
+            aimed = ahead.add_(watch.distance).mul_(1 + gamma)
             larger = torch.where(self.closest < torch.inf, larger, aimed)
             smaller = smaller if number else watch.distance * (1 - gamma)
         else:

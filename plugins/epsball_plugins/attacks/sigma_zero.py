@@ -20,7 +20,7 @@ from epsball import (
     per_row,
 )
 from epsball_plugins.attacks.losses import margin_loss
-from epsball_plugins.attacks.steps import Adam, annealed, over
+from epsball_plugins.attacks.steps import Adam, annealed, inward, over
 
 THRESHOLD_RATE = 0.01
 
@@ -40,7 +40,7 @@ class Thresholded(Adam, StepRule):
         delta = norm.units(point - region.x)
         # The slope of the mean of s / (s + sigma), where s is a unit's squared change.
         count = delta.div_(_squares(delta).add_(attack.sigma).square_()).view_as(point)
-        gradient = slope.gradient.mul_(per_row(~broken, point))
+        gradient = inward(slope.gradient, point).mul_(per_row(~broken, point))
         gradient.sub_(count, alpha=2 * attack.sigma / delta.shape[2])
         gradient = over(gradient, gradient.flatten(1).abs().amax(1))
         moved = self.climb_(point.clone(), gradient, size, number).clamp_(0, 1)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from epsball import Lens, Loss, Pull, Search, Shard, Target, Threat, ascend
+from epsball_plugins.attacks.sigma_zero import SigmaZero
 from epsball_plugins.attacks.starts import along, blocks, signs
 from epsball_plugins.attacks.steps import towards
 from epsball_plugins.suites.standard.pairs import Pairs, Recorder
@@ -36,6 +37,7 @@ MOST_TARGETS = 16
 LOGIT_SPREAD = 3.0
 """The loss for any break rescales each example's logits to this standard deviation."""
 BLOCKS_A_SIDE = 7
+THINNING_STEPS, THINNED_SHARE, FEWEST_THINNED = 1000, 0.15, 6
 WIDER = 3
 FAR = 200
 """A point this far along a gradient projects onto a vertex of an L1 or L0 ball."""
@@ -202,6 +204,13 @@ def _draw(search: Search, kind: Kind) -> Tensor:
     return along(search, blocks(search, BLOCKS_A_SIDE))
 
 
+def _thin_out(shard: Shard, pairs: Pairs, effort: float) -> None:
+    """In L0, sigma-zero finds other breaks, since it comes from many changes down to few."""
+    count = min(shard.open, max(FEWEST_THINNED, round(THINNED_SHARE * effort * shard.open)))
+    nearest = pairs.gaps().amin(1).topk(count, largest=False).indices
+    shard.attack(SigmaZero(steps=THINNING_STEPS), "sigma-zero", only=pairs.search[nearest])
+
+
 def climb(shard: Shard, search: Search, repair: Lens | None, effort: float) -> Pairs:
     """The whole gradient search, stage by stage."""
     with shard.stage("triage"):
@@ -220,6 +229,8 @@ def climb(shard: Shard, search: Search, repair: Lens | None, effort: float) -> P
                     wanted = max(FEWEST_PAIRS, share * examples * payoffs.weight(kind))
                     payoffs.note(kind, *climber.run(kind, steps, round(wanted * effort / sweeps)))
                 payoffs.review()
+    if not search.threat.norm.order and not repair:
+        _thin_out(shard, climber.pairs, effort)
     if search.model.random:
         with shard.stage("settling"):
             climber.settle(math.ceil(SETTLING_STEPS * effort))

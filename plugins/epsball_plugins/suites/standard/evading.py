@@ -14,14 +14,12 @@ from torch import Tensor
 
 from epsball import Pull, Search, Shard, Target, Undetected, per_row
 from epsball_plugins.attacks.bridging import Bridge
-from epsball_plugins.attacks.steps import towards
+from epsball_plugins.attacks.square import Square
 from epsball_plugins.suites.standard.diagnostics import spread_over
-from epsball_plugins.suites.standard.masking import random_search
 
 SHIFT, WIDEST = 0.25, 4.0
 """How far the log-odds of the balance move in a step, and in all."""
 MOMENTUM = 0.7
-L1_REACH, L0_REACH = 2, 12
 DRAWS = 3
 FULL_QUERIES = 5000
 
@@ -74,9 +72,9 @@ def evade(shard: Shard, effort: float) -> None:
                 "features, and gradient-free search ran at its full budget",
             )
     if suspect:
-        attack, name = random_search(search, math.ceil(FULL_QUERIES * max(1, effort)))
-        with shard.stage(f"evasion by {name}"):
-            search.remaining().run(attack)
+        queries = math.ceil(FULL_QUERIES * max(1, effort))
+        with shard.stage("evasion by square"):
+            search.remaining().run(Square(queries=queries))
 
 
 def _flat(search: Search, model: Target) -> tuple[bool, bool]:
@@ -122,9 +120,7 @@ class Evader:
         fresh = run.rank is not None
         classes = part.runners_up(3)[:, run.rank] if fresh else self.classes[rows]
         point = part.region.sample(part.generator) if fresh else self.points[rows]
-        watch, norm, eps = part.watch(), part.threat.norm, part.threat.eps
-        # In L1 and L0 a step is measured by the value that it moves most.
-        reach = {0: L0_REACH, 1: min(eps, L1_REACH)}.get(int(min(norm.order, 2)), eps)
+        watch, norm = part.watch(), part.threat.norm
         balance, heading = torch.zeros_like(self._lowest[rows]), torch.zeros_like(point)
         for number in range(run.steps):
             outputs, *ways = _gradients(self.model, point, part, classes, matching or run.matching)
@@ -139,9 +135,8 @@ class Evader:
                 point, balance, heading = point[going], balance[going], heading[going]
                 if not part:
                     return reached
-            size = run.size * reach * (1 + math.cos(math.pi * number / run.steps)) / 2
-            way = towards(heading, point) if norm.order < 2 else norm.steepest(heading)
-            point = part.region.project_(torch.add(point, way, alpha=size))
+            size = run.size * part.threat.eps * (1 + math.cos(math.pi * number / run.steps)) / 2
+            point = part.region.project_(torch.add(point, norm.steepest(heading), alpha=size))
         watch.finish(point)
         return reached
 

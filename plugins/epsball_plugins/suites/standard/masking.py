@@ -57,7 +57,7 @@ def random_search_wins(pairs: Pairs, effort: float) -> bool:
     examples = examples[ends.unique()]
     part = search[examples]
     recorder = Recorder(part.on(search.model.tuned()))
-    random_search(search, CONTROL_QUERIES)[0].run_watched(recorder.search, recorder)
+    _random_search(search, CONTROL_QUERIES)[0].run_watched(recorder.search, recorder)
     if search.model.random:  # Its best query is mostly luck.
         return False
     if not part.open.all():
@@ -83,10 +83,10 @@ def search_without_gradients(shard: Shard, pairs: Pairs, effort: float) -> None:
             if nearer or not search.open[tried].all():
                 search.flag("gradient-estimated", "the search measured it by finite differences")
                 _climb_measured(search.remaining(), lens, effort)
-    shard.attack(*random_search(search, math.ceil(FULL_QUERIES * max(1, effort))))
+    shard.attack(*_random_search(search, math.ceil(FULL_QUERIES * max(1, effort))))
 
 
-def random_search(search: Search, queries: int) -> tuple[RandomSearch, str]:
+def _random_search(search: Search, queries: int) -> tuple[RandomSearch, str]:
     if search.threat.norm in Square.norms:
         return Square(queries), "square"
     return SparseRandomSearch(queries), "sparse-rs"
