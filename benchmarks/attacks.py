@@ -193,6 +193,19 @@ def table(stored, batch):
     return tabulate(rows, (*headers, "Ours", "Theirs", "Images"), "github", disable_numparse=True)
 
 
+def overview(stored):
+    """One row an attack: how many times as fast it is, with a star where it is weaker."""
+    rows = {}
+    for key, row in stored.items():
+        attack, norm, model, batch = key.split()
+        cells = rows.setdefault((attack, norm), {"Attack": f"`{attack}` {norm}", "Fastest": set()})
+        cells["Fastest"].add(best_peer(row)["name"])
+        mark = "*" * weaker(row["ours"], best_peer(row))
+        cells[f"{model.partition('_')[0]}, {batch}"] = f"{ratio(row):.2f}{mark}"
+    lines = [cells | {"Fastest": ", ".join(sorted(cells["Fastest"]))} for cells in rows.values()]
+    return tabulate(lines, "keys", "github", disable_numparse=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("attacks", nargs="*")
@@ -211,6 +224,7 @@ def main():
         if ratios := [ratio(row) for key, row in stored.items() if key.endswith(f" {batch}")]:
             print(f"\nBatch {batch}: {geometric_mean(ratios):.2f}x, at least {min(ratios):.2f}x\n")
             print(table(stored, batch))
+    print(f"\n{overview(stored)}")
     print(f"\nGeometric mean: {geometric_mean(map(ratio, stored.values())):.2f}x")
 
 

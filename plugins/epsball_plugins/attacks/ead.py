@@ -18,11 +18,14 @@ class Fista(StepRule):
         self.previous, self.attack, self.watch = start, attack, watch
 
     def step(self, number: int, point: Tensor, slope: Slope, region: Region) -> Tensor:
-        size = self.attack.step_size * math.sqrt(1 - number / self.attack.steps)
+        progress = number / self.attack.steps
+        size = self.attack.step_size * math.sqrt(1 - progress)
         delta = (point - region.x).mul_(1 - 2 * size)
         delta.addcmul_(slope.gradient, per_row(self.watch.weight, point), value=size)
         shrunk = softshrink(delta, self.attack.beta).add_(region.x).clamp_(0, 1)
-        ahead = shrunk.add(shrunk - self.previous, alpha=number / (number + 3))
+        # The momentum fades at the end, so that the last points lie where the thresholds put them.
+        momentum = number / (number + 3) * (1 - progress**4)
+        ahead = shrunk.add(shrunk - self.previous, alpha=momentum)
         self.previous = shrunk
         return ahead.clamp_(0, 1)
 
@@ -32,6 +35,7 @@ class ElasticNet(Penalised):
     """C&W with an L1 term, which leaves most values exactly as they were (Chen et al. 2018)."""
 
     norms = ("L1",)
+    anneals = True
     paper = "arxiv.org/abs/1709.04114"
     c: Positive = 0.001
     beta: NonNegative = 0.01

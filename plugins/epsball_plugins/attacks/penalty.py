@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -41,7 +42,8 @@ class Round(Watch):
         if self._count % max(self._attack.steps // 10, 10):
             return going
         unsettled = (objective - self._before).abs() > SETTLED * objective
-        moving = (unsettled & (self._lowest < STALL * self._reviewed).any()).nonzero()[:, 0]
+        hopeful = (self._lowest < STALL * self._reviewed).any() | self._attack.anneals
+        moving = (unsettled & hopeful).nonzero()[:, 0]
         self._reviewed, self._before = self._lowest, objective
         if len(moving) == len(self.rows):
             return going
@@ -62,6 +64,8 @@ class Penalised(Attack):
     norms = ("L2",)
     goals = GOALS
     minimum_norm = True
+    anneals: ClassVar[bool] = False
+    """Whether its steps shrink, so that a round which has stalled may yet gain at its end."""
     steps: Count = 1000
     step_size: Positive = 0.01
     rounds: Count = 9
