@@ -4,14 +4,14 @@ import pytest
 import torch
 
 import epsball
-from epsball.registry import Registry
+from builtin_attacks import QUICK_ATTACKS
 from specimens import convolutional, evaluate, labelled
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 N = 200
 SEARCHES = [{"suite": "standard"}, {"suite": "autoattack"}] + [
-    {"attacks": claim.name} for claim in Registry().claims("attacks")
+    {"attacks": spec.partition(":")[0]} for spec in QUICK_ATTACKS
 ]
 
 
