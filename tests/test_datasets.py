@@ -15,7 +15,8 @@ import torchvision
 from epsball import EpsballError, Threat
 from epsball_plugins.datasets import download
 from epsball_plugins.datasets.cifar10 import CIFAR10
-from epsball_plugins.datasets.mnist import MNIST
+from epsball_plugins.datasets.cifar100 import CIFAR100
+from epsball_plugins.datasets.mnist import MNIST, FashionMNIST
 
 RANDOM = np.random.default_rng(0)
 LABELS = np.arange(10)
@@ -28,9 +29,9 @@ IDX = {
 PACKED = {f"{name}.gz": gzip.compress(content) for name, content in IDX.items()}
 
 
-def batch(rows, order="C"):
+def batch(rows, order="C", labels=b"labels"):
     planes = PHOTOS[rows].transpose(0, 3, 1, 2).reshape(-1, 3072).copy(order)
-    return pickle.dumps({b"data": planes, b"labels": LABELS[rows].tolist()}, protocol=4)
+    return pickle.dumps({b"data": planes, labels: LABELS[rows].tolist()}, protocol=4)
 
 
 BATCHES = {"cifar-10-batches-py/test_batch": batch(slice(None), "F")} | {
@@ -38,13 +39,16 @@ BATCHES = {"cifar-10-batches-py/test_batch": batch(slice(None), "F")} | {
 }
 
 
-def archive():
+FINE = {"cifar-100-python/test": batch(slice(None), labels=b"fine_labels")}
+
+
+def archive(files):
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w:gz") as tar:
-        for name in sorted(BATCHES, reverse=True):
+        for name in sorted(files, reverse=True):
             member = tarfile.TarInfo(name)
-            member.size = len(BATCHES[name])
-            tar.addfile(member, io.BytesIO(BATCHES[name]))
+            member.size = len(files[name])
+            tar.addfile(member, io.BytesIO(files[name]))
     return content.getvalue()
 
 
@@ -54,7 +58,10 @@ def npz(images=PHOTOS, labels=LABELS):
     return content.getvalue()
 
 
-SERVED = PACKED | {"cifar-10-python.tar.gz": archive()}
+SERVED = PACKED | {
+    "cifar-10-python.tar.gz": archive(BATCHES),
+    "cifar-100-python.tar.gz": archive(FINE),
+}
 
 
 @pytest.fixture(autouse=True)
@@ -91,10 +98,15 @@ def server(monkeypatch):
     url = f"http://127.0.0.1:{host.server_port}/"
     md5 = {name: hashlib.md5(content).hexdigest() for name, content in SERVED.items()}
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(torchvision.datasets.MNIST, "mirrors", [url])
-    monkeypatch.setattr(torchvision.datasets.MNIST, "resources", [(n, md5[n]) for n in PACKED])
-    monkeypatch.setattr(torchvision.datasets.CIFAR10, "url", url + "cifar-10-python.tar.gz")
-    monkeypatch.setattr(torchvision.datasets.CIFAR10, "tgz_md5", md5["cifar-10-python.tar.gz"])
+    sets = torchvision.datasets
+    for source in (sets.MNIST, sets.FashionMNIST):
+        monkeypatch.setattr(source, "mirrors", [url])
+        monkeypatch.setattr(source, "resources", [(name, md5[name]) for name in PACKED])
+    for source in (sets.CIFAR10, sets.CIFAR100):
+        monkeypatch.setattr(source, "url", url + source.filename)
+        monkeypatch.setattr(source, "tgz_md5", md5[source.filename])
+    fine = hashlib.md5(*FINE.values()).hexdigest()
+    monkeypatch.setattr(sets.CIFAR100, "test_list", [["test", fine]])
     threading.Thread(target=host.serve_forever, args=(0.01,)).start()
     yield host
     host.shutdown()
@@ -112,8 +124,8 @@ def files_in(folder):
 
 
 def test_the_tracks():
-    assert MNIST.threats == (Threat("Linf", 0.3), Threat("L2", 2))
-    assert CIFAR10.threats == (Threat("Linf", 8 / 255), Threat("L2", 0.5))
+    assert MNIST.threats[:2] == (Threat("Linf", 0.3), Threat("L2", 2))
+    assert CIFAR10.threats[:2] == (Threat("Linf", 8 / 255), Threat("L2", 0.5))
 
 
 @pytest.mark.parametrize(
@@ -161,6 +173,19 @@ def test_wrong_contents_are_refused(folder, content, message):
         CIFAR10().load("test", None)
 
 
+@pytest.mark.parametrize(
+    ("dataset", "files"),
+    [
+        (CIFAR100, {name: content + b"." for name, content in FINE.items()}),
+        (FashionMNIST, {f"FashionMNIST/raw/{name}": gzip.compress(b"other") for name in PACKED}),
+    ],
+)
+def test_files_are_held_to_torchvisions_digests(folder, dataset, files):
+    lay_out(folder / "elsewhere", files)
+    with pytest.raises(EpsballError, match="elsewhere does not match its checksum"):
+        dataset(root=folder / "elsewhere").load("test", 5)
+
+
 def test_a_pickled_batch_runs_no_code(folder):
     class Payload:
         def __reduce__(self):
@@ -172,7 +197,7 @@ def test_a_pickled_batch_runs_no_code(folder):
     assert not (folder / "ran").exists()
 
 
-@pytest.mark.parametrize("dataset", [MNIST, CIFAR10])
+@pytest.mark.parametrize("dataset", [MNIST, FashionMNIST, CIFAR10, CIFAR100])
 def test_a_download_is_quiet_and_happens_once(dataset, server, capfd):
     assert np.array_equal(dataset().load("test", None)[1], LABELS)
     requests = server.requests

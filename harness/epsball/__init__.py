@@ -38,8 +38,15 @@ if TYPE_CHECKING:
     from epsball.goals import Goal as Goal
     from epsball.goals import Targeted as Targeted
     from epsball.goals import Untargeted as Untargeted
+    from epsball.hookspecs import API_VERSION as API_VERSION
     from epsball.hookspecs import hookimpl as hookimpl
+    from epsball.loading.folders import folder_files as folder_files
     from epsball.loading.methods import Wrapper as Wrapper
+    from epsball.loading.optional import require as require
+    from epsball.loading.pictures import Framing as Framing
+    from epsball.loading.pictures import Inputs as Inputs
+    from epsball.loading.public import load_data as load_data
+    from epsball.loading.public import load_model as load_model
     from epsball.methods import Attack as Attack
     from epsball.methods import Certifier as Certifier
     from epsball.methods import Dataset as Dataset
@@ -90,8 +97,12 @@ else:
         "evaluation.verify": "Verification verify",
         "evaluation.watch": "Watch",
         "goals": "GOALS Goal Targeted Untargeted",
-        "hookspecs": "hookimpl",
+        "hookspecs": "API_VERSION hookimpl",
+        "loading.folders": "folder_files",
         "loading.methods": "Wrapper",
+        "loading.optional": "require",
+        "loading.pictures": "Framing Inputs",
+        "loading.public": "load_data load_model",
         "methods": "Attack Certifier Dataset Model Suite VotingCertifier",
         "options": "Count NonNegative Positive Several Share",
         "rows": "assign lowest_of_each per_row sort_rows_",

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 import pluggy
 
 PROJECT = "epsball"
+API_VERSION = 1
+"""Rises when plugins must change. A plugin's module states its own as `EPSBALL_API`."""
 KINDS = (
     "models",
     "attacks",

@@ -4,6 +4,7 @@ import ast
 import inspect
 import pkgutil
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
@@ -13,7 +14,7 @@ import pluggy
 
 from epsball import hookspecs
 from epsball.errors import EpsballError, PluginError, brief, unknown
-from epsball.hookspecs import KINDS, PROJECT
+from epsball.hookspecs import API_VERSION, KINDS, PROJECT
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,16 @@ class Claim:
         return (doc or "").partition("\n")[0]
 
 
+def _source(module: str) -> ast.Module:
+    if (spec := find_spec(module)) is None:
+        raise ModuleNotFoundError(f"No module named {module!r}")
+    return ast.parse(Path(str(spec.origin)).read_bytes())
+
+
 def _source_docstring(reference: str) -> str | None:
     module, _, attribute = reference.partition(":")
     try:
-        if (spec := find_spec(module)) is None:
-            raise ModuleNotFoundError(f"No module named {module!r}")
-        tree = ast.parse(Path(str(spec.origin)).read_bytes())
+        tree = _source(module)
     except Exception as error:
         return f"Cannot be read ({brief(error)})"
     for node in tree.body:
@@ -76,9 +81,10 @@ class Registry:
         for point in entry_points(group=PROJECT) if points is None else points:
             distribution = point.dist.name if point.dist else point.name
             try:
-                self._claims += _claims_of(point.load(), distribution)
+                self._claims += _claims_of(_load(point), distribution)
             except (Exception, SystemExit) as error:
-                self.broken.append(Broken(point.name, distribution, brief(error)))
+                reason = str(error) if isinstance(error, EpsballError) else brief(error)
+                self.broken.append(Broken(point.name, distribution, reason))
 
     def claims(self, kind: str) -> list[Claim]:
         return sorted((c for c in self._claims if c.kind == kind), key=lambda c: c.name)
@@ -94,11 +100,45 @@ class Registry:
             choices = " or ".join(f"'{claim.qualified}'" for claim in found)
             raise EpsballError(f"More than one plugin claims the {what} '{name}'. Write {choices}.")
         if not found:
-            message = str(unknown(what, name, (claim.name for claim in self.claims(kind))))
-            for plugin in self.broken:
-                message += f" The plugin {plugin.distribution} is broken ({plugin.error})."
-            raise EpsballError(message)
+            raise self.unknown(what, name, (claim.name for claim in self.claims(kind)))
         return found[0]
+
+    def unknown(self, what: str, name: str, known: Iterable[str]) -> EpsballError:
+        """The error for a missing name, with the broken plugins that might have offered it."""
+        message = str(unknown(what, name, known))
+        for plugin in self.broken:
+            message += f" The plugin {plugin.distribution} is broken ({plugin.error})."
+        return EpsballError(message)
+
+
+def _load(point: EntryPoint) -> object:
+    """A plugin that states no version is taken to be for the first."""
+    try:
+        plugin = point.load()
+    except Exception:
+        # One for another version may not even import, so its source is asked.
+        _check_version(_stated_version(point.module))
+        raise
+    _check_version(getattr(plugin, "EPSBALL_API", 1))
+    return plugin
+
+
+def _stated_version(module: str) -> object:
+    with suppress(Exception):
+        for node in _source(module).body:
+            match node:
+                case ast.Assign([ast.Name("EPSBALL_API")], ast.Constant(version)):
+                    return version
+    return API_VERSION
+
+
+def _check_version(version: object) -> None:
+    if version != API_VERSION:
+        newer = isinstance(version, int) and version > API_VERSION
+        raise EpsballError(
+            f"it was built for plugin API {version!r}, and this epsball has API {API_VERSION}; "
+            f"upgrade {'epsball' if newer else 'the plugin'}"
+        )
 
 
 def _claims_of(plugin: object, distribution: str) -> list[Claim]:
@@ -112,5 +152,13 @@ def _claims_of(plugin: object, distribution: str) -> list[Claim]:
         for offer in getattr(manager.hook, f"{PROJECT}_{kind}")():
             if not isinstance(offer, Mapping) or not all(isinstance(key, str) for key in offer):
                 raise TypeError(f"{PROJECT}_{kind} must return a dict from names to objects")
-            claims += [Claim(kind, name, distribution, value) for name, value in offer.items()]
+            claims += [_claim(kind, name, distribution, value) for name, value in offer.items()]
     return claims
+
+
+def _claim(kind: str, name: str, distribution: str, offered: object) -> Claim:
+    """As in an entry point, `module:attribute [extra]` needs that extra of its distribution."""
+    if isinstance(offered, str):
+        offered, _, extra = offered.partition(" ")
+        distribution += extra
+    return Claim(kind, name, distribution, offered)

@@ -4,6 +4,8 @@ from importlib import import_module
 
 from epsball import hookimpl
 
+EPSBALL_API = 1
+
 
 def _listed_in(folder: str) -> dict[str, str]:
     package = import_module(f"epsball_plugins.{folder}")
@@ -12,7 +14,7 @@ def _listed_in(folder: str) -> dict[str, str]:
 
 @hookimpl
 def epsball_attacks() -> dict[str, str]:
-    return _listed_in("attacks")
+    return _listed_in("attacks") | _listed_in("adapters.attacks")
 
 
 @hookimpl
@@ -37,7 +39,7 @@ def epsball_detectors() -> dict[str, str]:
 
 @hookimpl
 def epsball_models() -> dict[str, str]:
-    return _listed_in("models")
+    return _listed_in("models") | _listed_in("adapters.models")
 
 
 @hookimpl

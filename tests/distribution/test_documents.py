@@ -72,3 +72,10 @@ def test_the_catalogue_of_attacks_is_current():
     page = catalogue["current_page"]()
     assert page == catalogue["PAGE"].read_text("utf-8"), "run: make docs"
     assert "| `pgd` |" in page and "`steps=40`" in page
+
+
+def test_the_reference_has_every_public_name():
+    reference = runpy.run_path(str(ROOT / "docs/reference.py"))
+    pages = reference["current_page"](), reference["PAGE"].read_text("utf-8")
+    names, written = (re.findall("^### `(.*)`", page, re.M) for page in pages)
+    assert "evaluate" in names and names == written, "run: python docs/reference.py"

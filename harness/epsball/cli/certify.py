@@ -9,7 +9,7 @@ from epsball.errors import EpsballError
 
 SHARED = (
     "model weights weights_key mean std output threshold clean_accuracy dataset norm eps "
-    "certifier n seed device batch_size out as_json"
+    "trust_code certifier n seed device batch_size out as_json"
 )
 """The options of `evaluate` that `certify` has too."""
 

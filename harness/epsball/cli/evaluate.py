@@ -11,21 +11,25 @@ import epsball
 from epsball.cli.output import AsJson, BatchSize, Device, chatter_to_stderr, say_json
 from epsball.errors import EpsballError
 
-DEMO_MODEL, DEMO_EXAMPLES = "mnist-robust", 1000
+DEMO_MODEL, DEMO_DATA, DEMO_EXAMPLES = "mnist-robust", "mnist", 1000
 
 
 def evaluate(
     model: Annotated[
         str | None,
         Argument(
-            help="A registered name, file.py:callable, package.module:callable or a training run's "
-            f"folder. By default {DEMO_MODEL}, on the first {DEMO_EXAMPLES:,} MNIST test images."
+            help="A registered name, file.py:callable, package.module:callable, an .onnx or .pt2 "
+            f"file, or a training run's folder. By default {DEMO_MODEL}, on the first "
+            f"{DEMO_EXAMPLES:,} MNIST test images."
         ),
     ] = None,
     weights: Annotated[Path | None, Option(help="A checkpoint to load into the model.")] = None,
     weights_key: Annotated[
         str | None, Option(help="Which entry to load, when the checkpoint holds several.")
     ] = None,
+    trust_code: Annotated[
+        bool, Option("--trust-code", help="Open a torch.export archive, which can run code.")
+    ] = False,
     mean: Annotated[
         str | None, Option(help="Normalisation to put in front of the model: 0.49,0.48,0.45.")
     ] = None,
@@ -39,7 +43,10 @@ def evaluate(
     clean_accuracy: Annotated[
         float | None, Option(help="What the model should score, such as 0.85. Far off, it stops.")
     ] = None,
-    dataset: Annotated[str | None, Option(help="A registered data set.")] = None,
+    dataset: Annotated[
+        str | None,
+        Option(help="A name, an .npz, a CSV or a folder of class folders."),
+    ] = None,
     train_dataset: Annotated[
         str | None, Option(help="Data for a method to prepare on. By default the training split.")
     ] = None,
@@ -95,6 +102,8 @@ def run_and_report(
     if model is None:
         if options["weights"] is not None:
             raise EpsballError("Name the model that --weights belongs to.")
+        if dataset not in (None, DEMO_DATA):
+            raise EpsballError(f"Name the model to evaluate on {dataset}.")
         model, options["n"] = DEMO_MODEL, DEMO_EXAMPLES if options["n"] is None else options["n"]
         print(
             f"No model was named, so this is the bundled {model} on the first {options['n']:,} "

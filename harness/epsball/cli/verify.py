@@ -46,11 +46,12 @@ def verify(
         robust = found.robust_accuracy
         figure = f"{found.success_rate:.2%} success" if robust is None else f"{robust:.2%} robust"
         say(
-            f"Measured again on {found.n:,} examples: {found.clean_accuracy:.2%} clean, "
-            f"{figure}, {found.breaks:,} breaks."
+            f"Measured again on {_counted(found.n, 'example')}: {found.clean_accuracy:.2%} clean, "
+            f"{figure}, {_counted(found.breaks, 'break')}."
         )
         if found.certificates is not None:
-            say(f"{found.certificates:,} certificates were shown again.")
+            verb = "was" if found.certificates == 1 else "were"
+            say(f"{_counted(found.certificates, 'certificate')} {verb} shown again.")
         elif not certificates:
             say("The certificates were not checked.")
         say(
@@ -61,3 +62,7 @@ def verify(
         say("The ball and the box were checked with no tolerance.")
     if not found:
         raise Exit(1)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

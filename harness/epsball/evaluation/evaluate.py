@@ -64,6 +64,7 @@ def evaluate(
     out: str | os.PathLike[str] | None = None,
     weights: str | os.PathLike[str] | None = None,
     weights_key: str | None = None,
+    trust_code: bool = False,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     output: str | int | None = None,
@@ -76,10 +77,11 @@ def evaluate(
 
     Args:
         model: An `nn.Module` from images in [0, 1] to logits, a registered name,
-            `file.py:callable`, `package.module:callable`, a training run's folder, or a plain
-            function from tensors or numpy arrays to scores or labels.
-        data: A registered name, a pair (images, labels) or a torch `Dataset`. It defaults to the
-            data set that a registered model declares.
+            `file.py:callable`, `package.module:callable`, a training run's folder, an `.onnx` or
+            `.pt2` file, or a plain function from tensors or numpy arrays to scores or labels.
+        data: A registered name, a pair (images, labels), a torch `Dataset`, or the path of an
+            `.npz`, a CSV or a folder of class folders. It defaults to the data set
+            that a registered model declares.
         norm: `Linf`, `L2`, `L1`, `L0`, `L0-pixels`, `patch` or `texture`. It defaults to the data
             set's track, and otherwise to `Linf`.
         eps: The budget in pixel units, such as `0.3` or `"8/255"`.
@@ -101,6 +103,7 @@ def evaluate(
         out: A folder for the record and the adversarial inputs.
         weights: A checkpoint to load into a named model.
         weights_key: Which entry of that checkpoint to load, when it holds several.
+        trust_code: Open a `torch.export` archive, which can run code.
         mean: With `std`, the normalisation to put in front of the model.
         std: See `mean`.
         output: The key or position of the logits, when the model returns several things.
@@ -116,12 +119,18 @@ def evaluate(
     seed, registry, chosen = int(seed), Registry(), choose_device(device)
     with exact_arithmetic(chosen), seeds.forked(chosen, seed, "setup"):
         loaded = load_model(
-            model, registry, weights=weights, weights_key=weights_key, mean=mean, std=std
+            model,
+            registry,
+            weights=weights,
+            weights_key=weights_key,
+            mean=mean,
+            std=std,
+            trust_code=trust_code,
         )
         if data is None and (data := loaded.dataset) is None:
             names = ", ".join(claim.name for claim in registry.claims("datasets"))
-            raise EpsballError(f"Name the data to evaluate on (--dataset): {names}.")
-        examples = load_examples(data, n, registry)
+            raise EpsballError(f"Name the data to evaluate on (--dataset): {names}, or a path.")
+        examples = load_examples(data, n, registry, framing=loaded.inputs)
         certifiers = resolve_certifiers(certifier, registry)
         named, aim = resolve_attacks(attacks, registry), choose_aim(target, len(examples), seed)
         attacked = suite is not NO_ATTACKS
@@ -154,11 +163,12 @@ def evaluate(
                 output=output,
                 threshold=threshold,
             )
+            examples.check_classes(subject.classes)
             _check_model(subject, highest_label, aim, plan)
             described = DataRecord(
                 name=examples.name, n=len(examples), shape=list(shape), digest=digest
             )
-            apart = Apart(train_data, examples, registry, seed)
+            apart = Apart(train_data, examples, registry, seed, loaded.inputs)
             surrogate = partial(load_surrogate, loaded.module, registry)
             supplies = Supplies(registry, apart.take, apart.unseen, surrogate, cleanup)
             about_run = described, seed, clean_accuracy, folder, progress

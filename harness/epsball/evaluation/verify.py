@@ -78,7 +78,7 @@ def verify(
         run: The folder that `evaluate` wrote.
         model: The model, if the record cannot load it or it has moved.
         weights: The weights file, if it has moved.
-        trust_code: Run the `file.py:callable` that someone else's record names.
+        trust_code: Run the `file.py:callable` or `.pt2` file that someone else's record names.
         certifier: What to check the certificates with; by default the run's own certifiers.
         certificates: False skips the certificates, whose check can cost as much as their proof.
         defenses: The run's transformations, if they are not registered.
@@ -127,7 +127,8 @@ def _load(
     if model is None:
         if about.spec is None:
             raise EpsballError("This run was made from a model object. Give that model (--model).")
-        if names_code(about.spec, registry) and not (trust_code or remembered(about.spec)):
+        trust_code = trust_code or remembered(about.spec)
+        if names_code(about.spec, registry) and not trust_code:
             raise EpsballError(
                 f"This run's model is built by the code {about.spec}. "
                 "If you trust it, add --trust-code; or name the model with --model."
@@ -142,6 +143,7 @@ def _load(
         weights_key=about.weights_key,
         mean=about.mean,
         std=about.std,
+        trust_code=trust_code,
     ).module
     if model_digest(module) != about.digest:
         raise EpsballError("The model's weights do not match their digest in the record.")

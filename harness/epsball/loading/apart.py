@@ -9,6 +9,7 @@ from torch import Tensor
 from epsball import seeds
 from epsball.errors import EpsballError
 from epsball.loading.examples import Examples, load_examples
+from epsball.loading.pictures import Framing
 from epsball.registry import Registry
 
 READ = 256
@@ -22,6 +23,7 @@ class Apart:
     tested: Examples
     registry: Registry
     seed: int
+    framing: Framing | None = None
 
     def take(self, count: int) -> tuple[Tensor, Tensor]:
         """The first `count` in a seeded order, or all there are. Test images are passed over."""
@@ -60,7 +62,7 @@ class Apart:
         data = self.tested.dataset if self.data is None else self.data
         if data is None:
             return load_examples(self.tested.source, None, self.registry)
-        return load_examples(data, None, self.registry, "train")
+        return load_examples(data, None, self.registry, "train", self.framing)
 
     @cached_property
     def _tested(self) -> set[int]:

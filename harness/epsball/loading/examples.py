@@ -1,6 +1,7 @@
 """Labelled images from tensors, arrays or a torch `Dataset`, read a slice at a time."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,10 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from epsball.errors import EpsballError, PluginError, brief
+from epsball.errors import EpsballError, PluginError, brief, some
+from epsball.loading.files import names_files, read_files
 from epsball.loading.methods import resolve_as
+from epsball.loading.pictures import Framing
 from epsball.methods import Dataset
-from epsball.options import values
+from epsball.options import values, written
 from epsball.registry import Registry
 
 PIXEL_ROUNDING = 1e-6
@@ -27,6 +30,8 @@ class Examples:
     n: int
     name: str | None = None
     dataset: Dataset | None = None
+    sorted_names: list[str] | None = None
+    """The classes, where nothing but their sorted order gave the labels."""
 
     def __len__(self) -> int:
         return self.n
@@ -48,6 +53,15 @@ class Examples:
     def shards(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         return (self.take(start, start + size) for start in range(0, self.n, size))
 
+    def check_classes(self, classes: int) -> None:
+        """Sorted names give the model's own labels only if none is missing."""
+        if self.sorted_names and len(self.sorted_names) != classes:
+            raise EpsballError(
+                f"The model has {classes} classes and the data names {len(self.sorted_names)} "
+                f"({some(self.sorted_names)}), so their labels are not known. List the model's "
+                "classes in order, one a line, in classes.txt with the data; or number them."
+            )
+
     def survey(self, size: int) -> tuple[str, int]:
         """Checks every example. Returns the data's digest and its highest label."""
         first, again = (self.take(0, min(size, 32))[0] for _ in range(2))
@@ -65,14 +79,25 @@ class Examples:
 
 
 def load_examples(
-    data: object, n: int | None, registry: Registry, split: Literal["train", "test"] = "test"
+    data: object,
+    n: int | None,
+    registry: Registry,
+    split: Literal["train", "test"] = "test",
+    framing: Framing | None = None,
 ) -> Examples:
-    """`data` is a registered name, a pair (images, labels) or a torch `Dataset`."""
+    """`data` is a registered name, a path, a pair (images, labels) or a torch `Dataset`.
+
+    `framing` is how the model wants image files read.
+    """
     if n is not None and (isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 1):
         raise EpsballError(f"n must be a whole number of at least 1, but it is {n!r}.")
-    name, dataset = None, None
-    if isinstance(data, str | Dataset):
-        name, dataset = resolve_as(Dataset, "datasets", data, registry)  # type: ignore[type-abstract]
+    name, dataset, sorted_names = None, named_dataset(data, registry), None
+    if dataset is None and isinstance(data, str | os.PathLike):
+        data, sorted_names = read_files(os.fspath(data), split, framing)
+    elif dataset is not None:
+        name = resolve_as(Dataset, "datasets", data, registry)[0]  # type: ignore[type-abstract]
+        if isinstance(dataset, Framing):
+            dataset = dataset.following(framing)
         try:
             data = dataset.load(split, n)
         except EpsballError:
@@ -80,21 +105,24 @@ def load_examples(
         except Exception as error:
             raise PluginError(f"The data set '{name}' failed to load: {brief(error)}") from error
         # Only a registered name can load the data again. Other data is stored with the run.
-        name = _full_name(name, dataset) if registry.matches("datasets", name) else None
+        name = written(name, values(dataset)) if registry.matches("datasets", name) else None
     source, size = _source(data)
     if size == 0:
         raise EpsballError("The data holds no examples.")
     if n is not None and n > size:
         raise EpsballError(f"n is {n}, but the data holds only {size} examples.")
-    return Examples(source, int(n or size), name, dataset)
+    return Examples(source, int(n or size), name, dataset, sorted_names)
 
 
-def _full_name(name: str, dataset: Dataset) -> str:
-    """The name with its options, which loads the same data again."""
-    given = ",".join(
-        f"{key}={value}" for key, value in values(dataset).items() if value is not None
-    )
-    return f"{name}:{given}" if given else name
+def named_dataset(data: object, registry: Registry) -> Dataset | None:
+    """The `Dataset` that `data` is or names, unread. A registered name wins over a path."""
+    if isinstance(data, str):
+        registered = registry.matches("datasets", data.partition(":")[0].strip())
+        if not registered and names_files(data):
+            return None
+    elif not isinstance(data, Dataset):
+        return None
+    return resolve_as(Dataset, "datasets", data, registry)[1]  # type: ignore[type-abstract]
 
 
 def _source(data: Any) -> tuple[Any, int]:
@@ -109,7 +137,7 @@ def _source(data: Any) -> tuple[Any, int]:
     indexable = hasattr(data, "__getitem__") and hasattr(data, "__len__")
     if not indexable or isinstance(data, Tensor | np.ndarray | dict | tuple):
         raise EpsballError(
-            "The data must be a data set's name, a pair (images, labels) or a torch Dataset with "
+            "The data must be a name, a path, a pair (images, labels) or a torch Dataset with "
             f"a length, not {type(data).__name__}."
         )
     return data, len(data)
@@ -130,6 +158,8 @@ def _images(x: Tensor) -> Tensor:
     if x.ndim < 2 or not x.numel():
         raise EpsballError(f"Images must have shape (n, channels, height, width), not {x.shape}.")
     if x.dtype == torch.uint8:
+        if x.ndim == 4 and x.shape[3] == 4 < x.shape[1]:
+            raise EpsballError("The images look like RGBA. Drop the alpha: images[..., :3].")
         if x.ndim == 4 and x.shape[3] in (1, 3) and x.shape[1] not in (1, 3):
             x = x.permute(0, 3, 1, 2)
         return x.contiguous().float() / 255

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from torch import Tensor
@@ -56,12 +56,28 @@ def resolve(
     """The name and the object that `spec` stands for, with its own and `extra` options set."""
     given: Mapping[str, object] = {}
     if isinstance(spec, str):
-        name, given = options.split(spec)
+        name, _, rest = (part.strip() for part in spec.partition(":"))
         spec = registry.find(kind, name).load()
+        given = _options_of(spec, name, rest)
     else:
         name = _name_of(kind, spec, registry)
     given = {**given, **(extra or {})}
     return name, options.build(name, spec, given) if given or inspect.isclass(spec) else spec
+
+
+def _options_of(offered: object, name: str, text: str) -> dict[str, object]:
+    """A class may name a `first_option`, whose value may come first and bare, and `other_options`,
+    a field that gathers every unknown one as `key=value`.
+    """
+    first, rest = getattr(offered, "first_option", None), getattr(offered, "other_options", None)
+    if first and text and "=" not in text.partition(",")[0]:
+        text = f"{first}={text}"
+    given: dict[str, object] = {**options.split(f"{name}:{text}")[1]}
+    if rest and is_dataclass(offered):
+        known = {field.name for field in fields(offered)}
+        if others := [f"{key}={given.pop(key)}" for key in list(given) if key not in known]:
+            given[rest] = [*options.pieces(str(given.get(rest, ""))), *others]
+    return given
 
 
 def resolve_as(

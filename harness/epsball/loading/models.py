@@ -2,24 +2,21 @@
 
 import copy
 import hashlib
-import importlib
 import os
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from operator import attrgetter
 from pathlib import Path
-from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from epsball.errors import EpsballError, brief, unknown
+from epsball.errors import EpsballError
+from epsball.loading.code import built_by, from_code
+from epsball.loading.exported import load_export, names_export
 from epsball.loading.functions import FunctionModel
 from epsball.loading.methods import resolve
+from epsball.loading.pictures import Inputs
 from epsball.loading.trust import remember, remembered
 from epsball.loading.weights import load_weights
 from epsball.methods import Model
@@ -36,6 +33,7 @@ class LoadedModel:
     """The fields of a `ModelRecord` that say how to load it again."""
     dataset: str | None = None
     clean_accuracy: float | None = None
+    inputs: Inputs | None = None
 
 
 class Normalized(nn.Module):
@@ -70,6 +68,7 @@ def load_model(
     mean: Channels = None,
     std: Channels = None,
     untrained: bool = False,
+    trust_code: bool = False,
 ) -> LoadedModel:
     """`untrained` allows a bare architecture with no weights, for training.
 
@@ -86,7 +85,11 @@ def load_model(
         model = model if name is None else _architecture(folder, about, registry)
         if mean is None and std is None:
             mean, std = about.mean, about.std
-    if isinstance(model, str | os.PathLike | Model):
+    if isinstance(model, str | os.PathLike) and _is_export(os.fspath(model), registry):
+        path = Path(model).expanduser().resolve()
+        export = load_export(path, trust_code)
+        loaded = LoadedModel(export, {"name": path.name, "spec": str(path)}, inputs=export.inputs())
+    elif isinstance(model, str | os.PathLike | Model):
         loaded = _build(model, registry, untrained or weights is not None)
     elif weights is not None:
         raise EpsballError("weights= needs a named model. Load them into a model object yourself.")
@@ -102,6 +105,8 @@ def load_model(
     if about is not None:
         loaded.dataset = about.dataset
         loaded.origin["name"] = name or loaded.origin["name"]
+    if mean is None and std is None and loaded.inputs:
+        mean, std = loaded.inputs.mean, loaded.inputs.std
     if mean is not None or std is not None:
         means, stds = _channels("mean", mean), _channels("std", std)
         if min(stds) <= 0:
@@ -149,6 +154,10 @@ def _registered(spec: str, registry: Registry) -> bool:
     return bool(registry.matches("models", spec.partition(":")[0].strip()))
 
 
+def _is_export(spec: str, registry: Registry) -> bool:
+    return names_export(spec) and not _registered(spec, registry)
+
+
 def _is_folder(spec: str, registry: Registry) -> bool:
     # Unlike `Path.is_dir`, this takes a name that is too long for a file.
     return os.path.isdir(spec) and not _registered(spec, registry)  # noqa: PTH112
@@ -189,7 +198,7 @@ def _channels(name: str, values: Channels) -> list[float]:
 def _build(model: object, registry: Registry, bare_is_fine: bool) -> LoadedModel:
     spec = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     if spec is not None and names_code(spec, registry):
-        return _from_code(spec)
+        return LoadedModel(*from_code(spec))
     if spec is not None and not _registered(spec, registry):
         if spec.endswith(".py"):
             raise EpsballError(f"Name the function that builds the model: {spec}:FUNCTION.")
@@ -198,62 +207,9 @@ def _build(model: object, registry: Registry, bare_is_fine: bool) -> LoadedModel
     name, offered = resolve("models", spec or model, registry)
     origin = {"name": spec or name, "spec": spec}
     if not isinstance(offered, Model):
-        return LoadedModel(_call(name, offered), origin)
+        return LoadedModel(built_by(name, offered), origin)
     if not offered.trained and not bare_is_fine:
         raise EpsballError(f"'{name}' is an untrained architecture. Give its weights (--weights).")
-    return LoadedModel(_call(name, offered.build), origin, offered.dataset, offered.clean_accuracy)
-
-
-def _from_code(spec: str) -> LoadedModel:
-    source, _, attribute = spec.rpartition(":")
-    path = Path(source).expanduser().resolve() if source.endswith(".py") else None
-    if path and not path.is_file():
-        raise EpsballError(f"There is no file {source}.")
-    with _importing_from(path.parent if path else Path.cwd()):
-        try:
-            module = _import_file(path) if path else importlib.import_module(source)
-        except (Exception, SystemExit) as error:
-            raise EpsballError(f"{source} failed to import: {brief(error)}") from error
-        try:
-            factory = attrgetter(attribute)(module)
-        except AttributeError:
-            names = [name for name, value in vars(module).items() if callable(value)]
-            raise unknown(f"callable in {source}:", attribute, names) from None
-        origin = {
-            "name": f"{path.name if path else source}:{attribute}",
-            "spec": f"{path or source}:{attribute}",
-        }
-        return LoadedModel(_call(spec, factory), origin)
-
-
-@contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    """Lets a model's file import its neighbours, as it could when run as a script."""
-    sys.path.insert(0, str(folder))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))
-
-
-def _import_file(path: Path) -> ModuleType:
-    name = f"_epsball_model_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path)
-    # Compiled afresh, since cached bytecode can outlive an edit made within the same second.
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    return module
-
-
-def _call(name: str, factory: Any) -> nn.Module:
-    try:
-        module = factory if isinstance(factory, nn.Module) else factory()
-    except EpsballError:
-        raise
-    except Exception as error:
-        raise EpsballError(f"Building the model {name} failed: {brief(error)}") from error
-    if isinstance(module, FunctionType | MethodType | partial):
-        return FunctionModel(module)
-    if not isinstance(module, nn.Module):
-        raise EpsballError(f"{name} must return an nn.Module, not {type(module).__name__}.")
-    return module
+    module = built_by(name, offered.build)
+    inputs = offered.inputs(module) if hasattr(offered, "inputs") else None
+    return LoadedModel(module, origin, offered.dataset, offered.clean_accuracy, inputs)

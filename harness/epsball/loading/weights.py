@@ -14,6 +14,25 @@ from epsball.errors import EpsballError, brief, some, unknown
 Weights = dict[str, Tensor]
 WRAPPER_PARTS = ("module", "_orig_mod")
 """What DataParallel and torch.compile put in front of every key."""
+HOLDERS = ("model.", "net.")
+"""The attribute under which a training module, such as Lightning's, holds the network."""
+BOOKKEEPING = (
+    "argparse.Namespace",
+    "numpy.dtype",
+    "numpy.core.multiarray.scalar",
+    "numpy._core.multiarray.scalar",
+    "pathlib.PosixPath",
+    "pathlib.WindowsPath",
+)
+"""What training scripts save beside the weights. It is skipped, and never built."""
+
+
+class _Skipped:
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
 
 
 def load_weights(model: nn.Module, path: Path, key: str | None = None) -> None:
@@ -47,7 +66,8 @@ def _read(path: Path) -> object:
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
-        return torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals([(_Skipped, name) for name in BOOKKEEPING]):
+            return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise EpsballError(
             f"{path} is not a file of plain tensors, and opening it could run code. "
@@ -75,7 +95,7 @@ def _renamed(weights: Weights, wanted: Mapping[str, object]) -> Weights:
     def bare(key: str) -> str:
         return ".".join(part for part in key.split(".") if part not in WRAPPER_PARTS)
 
-    own = {bare(key): key for key in wanted}
+    own = {holder + bare(key): key for holder in (*HOLDERS, "") for key in wanted}
     renamed = {key if key in wanted else own.get(bare(key), key): t for key, t in weights.items()}
     if len(renamed) < len(weights):
         return weights

@@ -23,9 +23,10 @@ from epsball.target.counted import Target
 from epsball.target.engines import Engines
 from epsball.target.probe import examine
 from epsball.target.subject import Subject
-from epsball.testing.running import left_alone, try_cases, with_run
+from epsball.testing.running import left_alone, with_run
 from epsball.testing.samples import make_images, make_model
 from epsball.testing.strategies import Case
+from epsball.testing.trials import Trial, cases_for
 from epsball.threat.norms import NORMS
 from epsball.threat.props import build_threat, measure_of
 
@@ -35,8 +36,9 @@ def check_attack(
     *,
     norms: Sequence[str] | None = None,
     examples: int = 50,
+    case: Case | None = None,
 ) -> None:
-    """Raises `AssertionError`, with the rule and a small `Case`, if the attack breaks a rule.
+    """Raises `RuleBroken`, with the rule and a small `Case`, if the attack breaks a rule.
 
     Its candidates must be finite, and inside the ball and the box up to the referee's allowance
     for rounding. At eps 0 they must equal the images. It must leave its inputs and the model
@@ -48,19 +50,14 @@ def check_attack(
         norms: The norms to try; by default all that the attack declares, or for a plain function
             Linf and L2.
         examples: How many random cases to try, after a few fixed ones.
+        case: The one case to try, from an earlier failure.
     """
     registry = Registry()
     name, method = resolve_attack(attack, registry)
     if isinstance(method, FunctionAttack):
         norms = norms or Attack.norms
-    try_cases(
-        name,
-        method.norms,
-        norms,
-        examples,
-        partial(_submissions, name, method, registry),
-        _fixed_cases,
-    )
+    chosen = [case] if case else cases_for(name, method.norms, norms, examples, _fixed_cases)
+    Trial("check_attack", attack, name, partial(_submissions, name, method, registry)).run(chosen)
 
 
 def _fixed_cases(norm: str) -> list[Case]:

@@ -22,17 +22,22 @@ from epsball.registry import Registry
 from epsball.target.borrow import exact_arithmetic, frozen
 from epsball.target.probe import examine
 from epsball.target.subject import Subject
-from epsball.testing.running import left_alone, try_cases, with_run
+from epsball.testing.running import left_alone, with_run
 from epsball.testing.strategies import Case
+from epsball.testing.trials import Trial, cases_for
 from epsball.threat.ball import Threat
 
 HALVINGS = 20
 
 
 def check_certifier(
-    certifier: str | Certifier, *, norms: Sequence[str] | None = None, examples: int = 25
+    certifier: str | Certifier,
+    *,
+    norms: Sequence[str] | None = None,
+    examples: int = 25,
+    case: Case | None = None,
 ) -> None:
-    """Raises `AssertionError`, with the rule and a small `Case`, if the certifier breaks a rule.
+    """Raises `RuleBroken`, with the rule and a small `Case`, if the certifier breaks a rule.
 
     Each case is attacked, and eps is then shrunk until the nearest break only just fits. The
     certifier must not certify a broken example, nor give it a radius beyond its break. It must
@@ -43,11 +48,13 @@ def check_certifier(
         certifier: A registered name with any options, or a `Certifier`.
         norms: The norms to try; by default all that the certifier declares.
         examples: How many random cases to try, after a few fixed ones.
+        case: The one case to try, from an earlier failure.
     """
     ((name, method),) = resolve_certifiers(certifier, Registry())
     supported: list[Case] = []
     outcome = partial(_proofs, name, method, supported)
-    try_cases(name, method.norms, norms, examples, outcome, _fixed_cases)
+    chosen = [case] if case else cases_for(name, method.norms, norms, examples, _fixed_cases)
+    Trial("check_certifier", certifier, name, outcome).run(chosen)
     if not supported:
         raise AssertionError(f"'{name}' supports none of the cases, so nothing was checked.")
 

@@ -53,9 +53,9 @@ def tiny_models(shape: Shape, dtype: torch.dtype = torch.float32) -> st.SearchSt
     return st.builds(make_model, _MODEL_KINDS, st.just(shape), _CLASSES, st.just(dtype), _SEEDS)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Case:
-    """One problem for an attack. Its `repr` is enough to build it again."""
+    """One problem for a plugin. Its `repr` is enough to build it again."""
 
     threat: Threat
     images: str = "uniform"
@@ -64,6 +64,10 @@ class Case:
     classes: int = 4
     dtype: torch.dtype = torch.float32
     seed: int = 0
+
+    def __repr__(self) -> str:
+        others = (f"{key}={value!r}" for key, value in vars(self).items() if key != "threat")
+        return f"Case(build_threat({self.threat.spec!r}, {self.threat.eps!r}), {', '.join(others)})"
 
     def build(self) -> tuple[nn.Module, Tensor, Tensor]:
         """A fresh model and images, labelled by that model so that there is something to break."""

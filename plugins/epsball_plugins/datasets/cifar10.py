@@ -1,15 +1,12 @@
 """CIFAR-10, as npz files or in the pickled batches that torchvision stores."""
 
-import io
-import pickle
-import tarfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from epsball import Threat
+from epsball_plugins.datasets.batches import batch_files, read_batch
 from epsball_plugins.datasets.download import Remote
 from epsball_plugins.datasets.stored import Arrays, Split, Stored, read_npz
 
@@ -45,43 +42,7 @@ class CIFAR10(Stored):
         if (npz := folder / "cifar10" / f"{split}.npz").is_file():
             return read_npz(npz)
         names = [f"{UNPACKED}/{name}" for name in BATCHES[split]]
-        if all((folder / name).is_file() for name in names):
-            contents = {name: (folder / name).read_bytes() for name in names}
-        elif (folder / ARCHIVE).is_file():
-            contents = _members(folder / ARCHIVE, names)
-        else:
+        if (files := batch_files(folder, names, ARCHIVE)) is None:
             return None
-        images, labels = zip(*(_batch(contents[name]) for name in names), strict=True)
+        images, labels = zip(*(read_batch(files[name], b"labels") for name in names), strict=True)
         return np.concatenate(images), np.concatenate(labels)
-
-
-def _members(path: Path, names: list[str]) -> dict[str, bytes]:
-    with tarfile.open(path) as archive:
-        return {
-            member.name: file.read()
-            for member in archive
-            if member.name in names and (file := archive.extractfile(member))
-        }
-
-
-class _Inert:
-    """Stands in for every class and function that a pickle names, and only keeps its state."""
-
-    def __init__(self, *arguments: object) -> None:
-        pass
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
-class _InertUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> type[_Inert]:
-        return _Inert
-
-
-def _batch(content: bytes) -> Arrays:
-    """Reads a batch without running any code that it names."""
-    batch = _InertUnpickler(io.BytesIO(content), encoding="bytes").load()
-    _, shape, _, fortran, pixels = batch[b"data"].state
-    rows = np.frombuffer(pixels, np.uint8).reshape(shape, order="F" if fortran else "C")
-    return rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), np.array(batch[b"labels"])

@@ -1,4 +1,4 @@
-"""MNIST, in the IDX files that torchvision stores."""
+"""MNIST and Fashion-MNIST, in the IDX files that torchvision stores."""
 
 import gzip
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 from epsball import Threat
 from epsball_plugins.datasets.download import Remote
-from epsball_plugins.datasets.stored import Arrays, Split, Stored
+from epsball_plugins.datasets.stored import Arrays, Split, Stored, checked
 
 RAW = Path("MNIST", "raw")
 PREFIXES = {"train": "train", "test": "t10k"}
@@ -34,23 +34,49 @@ class MNIST(Stored):
     }
 
     def remotes(self, split: Split) -> list[Remote]:
-        from torchvision.datasets import MNIST as source
-
-        return [
-            Remote([mirror + name for mirror in source.mirrors], md5, RAW / name)
-            for name, md5 in source.resources
-            if name.startswith(PREFIXES[split])
-        ]
+        return _remotes("MNIST", split)
 
     def read(self, folder: Path, split: Split) -> Arrays | None:
         images = _content(folder / RAW / f"{PREFIXES[split]}-images-idx3-ubyte")
         labels = _content(folder / RAW / f"{PREFIXES[split]}-labels-idx1-ubyte")
-        if images is None or labels is None:
+        return None if images is None or labels is None else _arrays(images, labels)
+
+
+@dataclass(frozen=True)
+class FashionMNIST(Stored):
+    """Ten kinds of clothing, 1x28x28 (Xiao, Rasul and Vollgraf 2017)."""
+
+    classes = 10
+    threats = (Threat("Linf", 0.1),)
+    title = "Fashion-MNIST"
+
+    def remotes(self, split: Split) -> list[Remote]:
+        return _remotes("FashionMNIST", split)
+
+    def read(self, folder: Path, split: Split) -> Arrays | None:
+        files = [(folder / remote.place, remote.md5) for remote in self.remotes(split)]
+        if not all(path.is_file() for path, _ in files):
             return None
-        return (
-            np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28, 1),
-            np.frombuffer(labels, np.uint8, offset=8).astype(np.int64),
-        )
+        return _arrays(*(gzip.decompress(checked(path.read_bytes(), md5)) for path, md5 in files))
+
+
+def _remotes(title: str, split: Split) -> list[Remote]:
+    """The images, then the labels."""
+    import torchvision
+
+    source = getattr(torchvision.datasets, title)
+    return [
+        Remote([mirror + name for mirror in source.mirrors], md5, Path(title, "raw", name))
+        for name, md5 in sorted(source.resources)
+        if name.startswith(PREFIXES[split])
+    ]
+
+
+def _arrays(images: bytes, labels: bytes) -> Arrays:
+    return (
+        np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28, 1),
+        np.frombuffer(labels, np.uint8, offset=8).astype(np.int64),
+    )
 
 
 def _content(path: Path) -> bytes | None:

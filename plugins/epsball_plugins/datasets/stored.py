@@ -1,4 +1,4 @@
-"""A data set that lives in the data folder, is checked against digests, and has a sample."""
+"""A data set that lives in the data folder, and is checked against digests."""
 
 import hashlib
 import os
@@ -31,13 +31,27 @@ def read_npz(path: Path) -> Arrays:
         return archive["images"], archive["labels"]
 
 
+class Mismatch(Exception):
+    """Files that are not the data set's."""
+
+
+def checked(content: bytes, md5: str) -> bytes:
+    """`content`, if it has the digest that torchvision lists for it."""
+    if hashlib.md5(content, usedforsecurity=False).hexdigest() != md5:
+        raise Mismatch
+    return content
+
+
 @dataclass(frozen=True)
 class Stored(Dataset):
     title: ClassVar[str]
-    sample: ClassVar[tuple[str, int]]
+    sample: ClassVar[tuple[str, int]] = "", 0
     """The embedded file of the first test images, and how many it holds."""
-    digests: ClassVar[Mapping[Split, tuple[str, str]]]
-    """SHA-256 of each split's images and of its labels, both as bytes."""
+    digests: ClassVar[Mapping[Split, tuple[str, str]] | None] = None
+    """SHA-256 of each split's images and labels as bytes. Without them, `read` checks its files."""
+
+    root: Path | None = None
+    """In place of the data folder."""
 
     @abstractmethod
     def remotes(self, split: Split) -> list[Remote]:
@@ -51,14 +65,15 @@ class Stored(Dataset):
         name, size = self.sample
         if split == "test" and n is not None and n <= size:
             return read_npz(SAMPLES / name)
-        folder = data_folder()
+        folder = self.root or data_folder()
         if (arrays := self._checked(folder, split)) is not None:
             return arrays
         try:
             for remote in self.remotes(split):
                 download(remote, folder)
         except DownloadFailed as error:
-            smaller = f", or use the embedded sample with -n {size}" if split == "test" else ""
+            sampled = size and split == "test"
+            smaller = f", or use the embedded sample with -n {size}" if sampled else ""
             raise EpsballError(
                 f"The {self.title} {split} set is not in {folder}, and {error}. "
                 f"Set EPSBALL_DATA_DIR to a folder that holds it{smaller}."
@@ -74,10 +89,13 @@ class Stored(Dataset):
             if (arrays := self.read(folder, split)) is None:
                 return None
             images, labels = np.ascontiguousarray(arrays[0]), arrays[1].astype(np.int64)
+            parts = images, labels.astype("u1")
+            found = tuple(hashlib.sha256(part.data).hexdigest() for part in parts)
+            if self.digests and found != self.digests[split]:
+                raise Mismatch
+        except Mismatch:
+            raise EpsballError(f"{subject} does not match its checksum. {advice}") from None
         except Exception as error:  # gzip, zip, tar and numpy each have errors of their own.
             reason = f"{type(error).__name__}: {str(error)[:100]}"
             raise EpsballError(f"{subject} cannot be read ({reason}). {advice}") from None
-        found = (hashlib.sha256(part.data).hexdigest() for part in (images, labels.astype("u1")))
-        if tuple(found) != self.digests[split]:
-            raise EpsballError(f"{subject} does not match its checksum. {advice}")
         return images, labels

@@ -1,0 +1,112 @@
+"""The user's own data on disk: an `.npz`, a folder of class folders, or a CSV."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from epsball import options
+from epsball.errors import EpsballError, brief, some
+from epsball.loading.folders import (
+    are_numbers,
+    class_folders,
+    folder_files,
+    number_classes,
+    read_classes,
+)
+from epsball.loading.pictures import Framing
+from epsball.loading.tables import read_table
+
+TABLES = ".csv", ".tsv"
+CLASS_LIST = "classes.txt"
+SPLITS = {"train": ("train",), "test": ("test", "val", "valid", "validation")}
+ARRAY_NAMES = ("images", "labels"), ("x", "y"), ("data", "targets"), ("data", "labels")
+
+
+@dataclass(frozen=True)
+class _Reading(Framing):
+    classes: Path | None = None
+    """A file with the model's classes, one a line."""
+
+
+def names_files(spec: str) -> bool:
+    path = _split(spec)[0]
+    return os.path.exists(path) or path.suffix.lower() in (".npz", *TABLES) or "/" in spec  # noqa: PTH110
+
+
+def read_files(spec: str, split: str, framing: Framing | None) -> tuple[Any, list[str] | None]:
+    """The data, and the names of its classes if only their sorted order gave the labels."""
+    path, given = _split(spec)
+    if not os.path.exists(path):  # noqa: PTH110
+        raise EpsballError(f"There is no file or folder {path}.")
+    if path.suffix.lower() == ".npz" and path.is_file():
+        if given:
+            raise EpsballError("An .npz is used as it is, and takes no options.")
+        return _arrays(path, split), None
+    reading = options.build(path.name, _Reading, options.split(f":{given}")[1])
+    assert isinstance(reading, _Reading)
+    beside = (path if path.is_dir() else path.parent) / CLASS_LIST
+    class_list = reading.classes or (beside if beside.is_file() else None)
+    classes = read_classes(class_list) if class_list else None
+    if path.is_dir():
+        folder = _split_folder(path, split)
+        files = folder_files(folder, classes)
+        order = [child.name for child in class_folders(folder)]
+        numbered = are_numbers({file.relative_to(folder).parts[0] for file, _ in files})
+    elif path.suffix.lower() in TABLES:
+        rows = [(file, label.casefold()) for file, label in read_table(path)]
+        order = sorted({label for _, label in rows})
+        labels, numbered = number_classes(order, order, classes), are_numbers(order)
+        files = [(file, labels[label]) for file, label in rows]
+    else:
+        raise EpsballError(f"{path} is not an .npz, a .csv or a folder of class folders.")
+    return reading.following(framing).pictures(files), None if classes or numbered else order
+
+
+def _split(spec: str) -> tuple[Path, str]:
+    """A path may hold a colon itself, so only `:option=` starts the options."""
+    place, colon, given = spec.rpartition(":")
+    if os.path.exists(spec) or not colon or "=" not in given:  # noqa: PTH110
+        place, given = spec, ""
+    return Path(place).expanduser(), given
+
+
+def _split_folder(folder: Path, split: str) -> Path:
+    children = {child.name.lower(): child for child in class_folders(folder)}
+    if not children or children.keys() - {name for names in SPLITS.values() for name in names}:
+        return folder
+    for name in SPLITS[split]:
+        if name in children:
+            return children[name]
+    raise EpsballError(f"{folder} holds {some(children)}, and no {split} folder.")
+
+
+def _arrays(path: Path, split: str) -> tuple[Any, Any]:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            keys = {key.lower(): key for key in archive}
+            names = next((pair for pair in _array_names(split) if set(pair) <= keys.keys()), None)
+            if names is None and len(keys) != 2:
+                raise EpsballError(
+                    f"{path} must hold the arrays images and labels, but it holds {some(archive)}."
+                )
+            found = [archive[keys[name]] for name in names or keys]
+    except EpsballError:
+        raise
+    except Exception as error:  # zip, zlib and numpy each have errors of their own.
+        raise EpsballError(f"{path} cannot be read as plain arrays ({brief(error)}).") from None
+    images, labels = found if names else sorted(found, key=lambda array: -array.ndim)
+    if images.dtype == np.uint16 and images.size and images.max() > 255:
+        images = images.astype(np.float32) / 65535
+    if images.ndim == 3:
+        images = images[:, None]
+    elif images.ndim == 4 and images.shape[3] in (1, 3) and images.shape[1] not in (1, 3):
+        images = images.transpose(0, 3, 1, 2)
+    return images, labels
+
+
+def _array_names(split: str) -> list[tuple[str, str]]:
+    forms = [form for name in SPLITS[split] for form in (f"{{}}_{name}", f"{name}_{{}}")]
+    return [(form.format(x), form.format(y)) for form in (*forms, "{}") for x, y in ARRAY_NAMES]

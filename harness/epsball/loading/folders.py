@@ -1,0 +1,92 @@
+"""A folder of class folders, and the numbers that class names stand for."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from epsball.errors import EpsballError, some
+from epsball.loading.pictures import is_picture
+
+WHOLE = re.compile(r"\+?(\d{1,9})([.,]0+)?")
+
+
+def class_folders(folder: Path) -> list[Path]:
+    """Without those that tools leave behind, such as `.ipynb_checkpoints` and `__MACOSX`."""
+    found = (path for path in folder.iterdir() if path.is_dir())
+    return sorted((p for p in found if not p.name.startswith((".", "__"))), key=lambda p: p.name)
+
+
+def folder_files(
+    folder: str | os.PathLike[str], classes: Sequence[str] | None = None
+) -> list[tuple[Path, int]]:
+    """The images in a folder of class folders, each with its label, for `Framing.pictures`.
+
+    The classes take turns, so that the first few examples are a fair sample. A label is its
+    folder's place in `classes`; or else the number that names it; or else its sorted place.
+    """
+    pictures = {
+        child.name: sorted(filter(_is_example, child.rglob("*")))
+        for child in class_folders(Path(folder))
+    }
+    if not any(pictures.values()):
+        raise EpsballError(
+            f"{folder} holds no images in class folders, such as {Path(folder, 'cat', '1.png')}."
+        )
+    filled = [name for name, files in pictures.items() if files]
+    labels = number_classes(filled, list(pictures), classes)
+    turns = sorted(
+        (place / len(pictures[name]), labels[name], path)
+        for name in filled
+        for place, path in enumerate(pictures[name])
+    )
+    return [(path, label) for _, label, path in turns]
+
+
+def are_numbers(names: Iterable[str]) -> bool:
+    return all(WHOLE.fullmatch(name) for name in names)
+
+
+def number_classes(
+    names: Sequence[str], in_order: Sequence[str], classes: Sequence[str] | None
+) -> dict[str, int]:
+    """The label of each name. `in_order` serves where there is no list and they are no numbers."""
+    numbers = {name: int(match[1]) for name in names if (match := WHOLE.fullmatch(name))}
+    listed = {name.casefold(): place for place, name in enumerate(classes or ())}
+    if classes and all(name.casefold() in listed for name in names):
+        return {name: listed[name.casefold()] for name in names}
+    if len(numbers) == len(set(names)):
+        return numbers
+    if classes:
+        strangers = sorted({name for name in names if name.casefold() not in listed})
+        raise EpsballError(f"The list of classes lacks {some(map(repr, strangers))}.")
+    if numbers:
+        words = sorted(set(names) - numbers.keys())
+        raise EpsballError(
+            f"Some classes are numbers from 0 and others are not: {some(map(repr, words))}. "
+            "Use numbers throughout, or list the model's classes in classes.txt."
+        )
+    return {name: place for place, name in enumerate(in_order)}
+
+
+def read_text(path: Path) -> str:
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeError:
+        text = "\0"
+    except OSError as error:
+        raise EpsballError(f"Cannot read {path}: {error.strerror}.") from None
+    if "\0" in text:
+        raise EpsballError(f"{path} is not in UTF-8. Save it as UTF-8 (in Excel, CSV UTF-8).")
+    return text
+
+
+def read_classes(path: Path) -> list[str]:
+    names = [line.strip() for line in read_text(path).splitlines() if line.strip()]
+    if not names or len({name.casefold() for name in names}) < len(names):
+        raise EpsballError(f"{path} must name each class once, one a line, in the model's order.")
+    return names
+
+
+def _is_example(path: Path) -> bool:
+    return is_picture(path) and not path.parent.name.startswith((".", "__")) and not path.is_dir()
