@@ -58,6 +58,11 @@ def test_a_missing_package_names_its_extra(module, use, monkeypatch, tmp_path):
         evaluate(**{"model": MODEL, "data": DATA} | use)
 
 
+def test_a_zoo_needs_a_name():
+    with pytest.raises(EpsballError, match="write timm:NAME"):
+        epsball.load_model("timm")
+
+
 def test_a_torchvision_model_takes_own_weights_behind_its_normalisation(tmp_path):
     from torchvision.models import squeezenet1_1
     from torchvision.transforms.functional import normalize

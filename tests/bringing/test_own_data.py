@@ -107,7 +107,7 @@ def test_imagenet_keeps_its_labels_and_takes_the_models_framing(save):
         "\ufeffFile Name;CLASS\r\n\r\na b.png;2,0\r\n;\r\nsub\\c.png;0\r\n",
         "My test set, 2024\n\nid\tLabels\tPath\n7\t2\ta b.png\n8\t0\tsub/c.png",
         'sep=,\n"a b.png", 2\n"sub/c.png", 0\n',
-        "Exported data\nwhere|what\na b.png|2\nsub/c.png|0\n",
+        "Exported data\nwhere|what\na b.png|2.0e+00\nsub/c.png|0.0e+00\n",
     ],
 )
 def test_a_csv_is_read_as_it_was_saved(text, save):
@@ -123,7 +123,8 @@ def test_a_csv_is_read_as_it_was_saved(text, save):
     [
         ("path,label\na.png,1\nb.png,0", r"Line 3 .* no such file"),
         ("path,label\na.png", "Line 2 .* no label"),
-        ("path,label\na.png,1\na.png,-1", "others are not: '-1'"),
+        ("path,label\na.png,1\na.png,-1", "from 0, unlike -1"),
+        ("path,label\na.png,1\na.png,N/A", "others are not: 'n/a'"),
         ("a.png,1,2", "needs the columns"),
         ("path,label\nlist.csv,1", "cannot be read as an image"),
         ("path,label\n", "no examples"),

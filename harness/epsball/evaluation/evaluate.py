@@ -168,7 +168,7 @@ def evaluate(
             described = DataRecord(
                 name=examples.name, n=len(examples), shape=list(shape), digest=digest
             )
-            apart = Apart(train_data, examples, registry, seed, loaded.inputs)
+            apart = Apart(train_data, examples, registry, seed, loaded.inputs, subject.classes)
             surrogate = partial(load_surrogate, loaded.module, registry)
             supplies = Supplies(registry, apart.take, apart.unseen, surrogate, cleanup)
             about_run = described, seed, clean_accuracy, folder, progress

@@ -24,6 +24,8 @@ class Apart:
     registry: Registry
     seed: int
     framing: Framing | None = None
+    classes: int | None = None
+    """How many the model has."""
 
     def take(self, count: int) -> tuple[Tensor, Tensor]:
         """The first `count` in a seeded order, or all there are. Test images are passed over."""
@@ -62,7 +64,10 @@ class Apart:
         data = self.tested.dataset if self.data is None else self.data
         if data is None:
             return load_examples(self.tested.source, None, self.registry)
-        return load_examples(data, None, self.registry, "train", self.framing)
+        examples = load_examples(data, None, self.registry, "train", self.framing)
+        if self.classes:
+            examples.check_classes(self.classes)
+        return examples
 
     @cached_property
     def _tested(self) -> set[int]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from epsball.errors import EpsballError, some
 from epsball.loading.pictures import is_picture
 
-WHOLE = re.compile(r"\+?(\d{1,9})([.,]0+)?")
+NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?")
 
 
 def class_folders(folder: Path) -> list[Path]:
@@ -44,26 +44,28 @@ def folder_files(
 
 
 def are_numbers(names: Iterable[str]) -> bool:
-    return all(WHOLE.fullmatch(name) for name in names)
+    return all(NUMBER.fullmatch(name) for name in names)
 
 
 def number_classes(
     names: Sequence[str], in_order: Sequence[str], classes: Sequence[str] | None
 ) -> dict[str, int]:
     """The label of each name. `in_order` serves where there is no list and they are no numbers."""
-    numbers = {name: int(match[1]) for name in names if (match := WHOLE.fullmatch(name))}
+    numbers = {name: float(name.replace(",", ".")) for name in names if are_numbers([name])}
     listed = {name.casefold(): place for place, name in enumerate(classes or ())}
     if classes and all(name.casefold() in listed for name in names):
         return {name: listed[name.casefold()] for name in names}
     if len(numbers) == len(set(names)):
-        return numbers
+        if odd := [name for name, n in numbers.items() if not (n.is_integer() and 0 <= n < 2**31)]:
+            raise EpsballError(f"Labels are whole numbers from 0, unlike {some(odd)}.")
+        return {name: int(number) for name, number in numbers.items()}
     if classes:
         strangers = sorted({name for name in names if name.casefold() not in listed})
         raise EpsballError(f"The list of classes lacks {some(map(repr, strangers))}.")
     if numbers:
         words = sorted(set(names) - numbers.keys())
         raise EpsballError(
-            f"Some classes are numbers from 0 and others are not: {some(map(repr, words))}. "
+            f"Some classes are numbers and others are not: {some(map(repr, words))}. "
             "Use numbers throughout, or list the model's classes in classes.txt."
         )
     return {name: place for place, name in enumerate(in_order)}

@@ -73,6 +73,8 @@ def _options_of(offered: object, name: str, text: str) -> dict[str, object]:
     if first and text and "=" not in text.partition(",")[0]:
         text = f"{first}={text}"
     given: dict[str, object] = {**options.split(f"{name}:{text}")[1]}
+    if first and first not in given and not hasattr(offered, first):
+        raise EpsballError(f"'{name}' needs a {first}: write {name}:{first.upper()}.")
     if rest and is_dataclass(offered):
         known = {field.name for field in fields(offered)}
         if others := [f"{key}={given.pop(key)}" for key in list(given) if key not in known]:
