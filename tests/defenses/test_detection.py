@@ -134,6 +134,15 @@ def test_a_built_in_detector_is_stored_verified_and_used_again(name, tmp_path):
         epsball.verify(tmp_path, model)
 
 
+def test_a_random_detector_is_scored_on_fresh_draws(tmp_path):
+    class Shaky(Band):
+        def score(self, state, seen):
+            return super().score(state, seen) + 0.1 * torch.randn(len(seen.logits))
+
+    result = guarded(Shaky(), n=6, eps=1e-4, out=tmp_path)
+    assert "random" in codes(result.flags) and epsball.verify(tmp_path, PLANE, detector=Shaky())
+
+
 def test_a_random_defense_and_a_detector_work_together(tmp_path):
     result = guarded(Band(false_alarm=0.3), n=10, defenses="resize-pad", eps=1e-3, out=tmp_path)
     assert result.robust_accuracy <= result.clean_accuracy < 1

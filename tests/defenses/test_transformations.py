@@ -122,6 +122,14 @@ def test_a_function_that_declares_nothing_is_found_out(monkeypatch):
     assert 0 < found.robust_accuracy <= declared.robust_accuracy < declared.clean_accuracy
 
 
+def test_draws_that_were_not_declared_are_found_out():
+    class Shaky(epsball.Transformation):
+        def apply(self, x, generator):
+            return x.lerp(torch.rand(x.shape, generator=generator), 0.05)
+
+    assert codes(evaluate(MODEL, DATA, defenses=Shaky()).flags) == {"random"}
+
+
 @pytest.mark.parametrize("defense", ["jpeg:quality=50", "resize-pad"])
 def test_verify_rebuilds_the_defenses(defense, tmp_path):
     evaluate(MODEL, DATA, defenses=defense, out=tmp_path)
@@ -134,6 +142,8 @@ def test_verify_rebuilds_the_defenses(defense, tmp_path):
     ("settings", "message"),
     [
         ({"defenses": "jpg"}, "Did you mean 'jpeg'"),
+        ({"defenses": "kde"}, "is a detector"),
+        ({"defenses": "resize-pad:canvas=2"}, r"make them \(3, 16, 16\)"),
         ({"defenses": "pgd-at"}, "name it in a recipe"),
         ({"defenses": "jpeg:quality=0"}, "quality"),
         ({"defenses": lambda x: x * 255}, r"outside \[0, 1\]"),

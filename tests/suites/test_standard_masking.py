@@ -6,7 +6,7 @@ from torch import nn
 
 from epsball_plugins.suites.standard import masking
 from masks import HARMLESS, HIDING
-from specimens import Around, codes, evaluate, labelled
+from specimens import Around, codes, evaluate, labelled, linear, pictures
 
 SHAPE = 1, 12, 12
 MASKING_FLAGS = {"zero-gradients", "missing-gradients", "wrong-gradients", "random-search-wins"}
@@ -57,6 +57,34 @@ def test_a_hidden_gradient_is_flagged_and_repaired(name, bare, short_square):
     slack = 2 if name in ("rounds to 8 bits", "casts to uint8", "through numpy") else 0
     assert (result.robust & ~bare.robust).sum() <= slack
     assert codes(result.flags) & MASKING_FLAGS and "gradient-replaced" in codes(result.flags)
+
+
+OTHER = linear(10, SHAPE, seed=5)
+OUTPUTS = {
+    "top class only": lambda z, x: (z == z.amax(1, keepdim=True)).float(),
+    "margin of one": lambda z, x: z / z.topk(2).values.diff(dim=1).neg(),
+    "another model's logits": lambda z, x: OTHER(x) + 1000 * nn.functional.one_hot(z.argmax(1), 10),
+}
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_logits_that_the_output_hides_are_found_inside(name, bare, short_square):
+    result = standard(Around(MODEL, lambda model, x: OUTPUTS[name](model(x), x)))
+    assert not (result.robust & ~bare.robust).any() and "inner-logits" in codes(result.flags)
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_rounding_in_l2_is_attacked_at_its_thresholds(declared, short_square):
+    """The class turns once five pixels round up. Each is 0.05 short, so that takes L2 0.112."""
+    model = nn.Sequential(nn.Flatten(), nn.Linear(144, 2))
+    model[1].weight.data = torch.stack([torch.zeros(144), torch.ones(144)])
+    model[1].bias.data = torch.tensor([4.5, 0])
+    x = 0.3 * pictures(4, SHAPE)
+    x[:, 0, 0, :5] = 0.45
+    data, settings = (x, torch.zeros(4, dtype=torch.long)), {"suite": "standard", "norm": "L2"}
+    settings["defenses"] = "quantize:bits=1" if declared else torch.round
+    assert evaluate(model, data, eps=0.114, **settings).robust_accuracy == 0
+    assert evaluate(model, data, eps=0.11, **settings).robust_accuracy == 1
 
 
 def test_a_model_outside_torch_is_attacked_by_finite_differences(bare, short_square):

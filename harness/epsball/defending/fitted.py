@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from epsball import options
+from epsball import options, seeds
 from epsball.defending.bases import Detector, Seen, State
 from epsball.defending.guard import Calibration, Guarded, Tap, scored
 from epsball.errors import EpsballError, brief
@@ -20,6 +20,7 @@ from epsball.records.run import MethodRecord
 from epsball.registry import Registry
 from epsball.target.borrow import frozen
 from epsball.target.outputs import Reading
+from epsball.target.probe import find_dependence
 from epsball.target.subject import Subject
 
 SUFFIX = ".safetensors"
@@ -63,12 +64,19 @@ class FittedDetector:
             scores = scored(self.detector, _on(x.device, self.state), seen)
         return logits, scores > self.calibration.threshold
 
-    def guarding(self, subject: Subject) -> Subject:
+    def guarding(self, subject: Subject, sample: Tensor) -> Subject:
         """The model with this detector beside it. It shares the meter of `subject`."""
         state, guides = _on(subject.device, self.state), _on(subject.device, self.guides)
         tap = Tap(subject.module, subject.reading, self.layers)
         module = Guarded(tap, self.detector, state, guides, self.calibration)
-        return replace(subject, module=module, reading=Reading(), classes=subject.classes + 2)
+        guarded = replace(subject, module=module, reading=Reading(), classes=subject.classes + 2)
+        if not subject.random:
+            # The detector may be random, or depend on its batch, where the model does not.
+            before, scores = seeds.fingerprint(subject.device), guarded.scores(sample)
+            find_dependence(guarded, sample, scores, seeds.fingerprint(subject.device) != before)
+            subject.random = guarded.random
+            subject.chunker.size = 1 if guarded.coupled else subject.chunker.size
+        return guarded
 
     def save(self, path: str | os.PathLike[str]) -> None:
         about = {"method": self.method, "layers": self.layers, "model": self.model}

@@ -12,6 +12,7 @@ from epsball.defending.bases import Transformation
 from epsball.errors import EpsballError, PluginError, brief
 from epsball.loading.methods import resolve
 from epsball.methods import TrainingDefense
+from epsball.options import split
 from epsball.registry import Registry
 
 Transformations = list[tuple[str, Transformation]]
@@ -32,6 +33,9 @@ class FunctionTransformation(Transformation):
 def resolve_transformation(
     spec: object, registry: Registry, options: dict[str, Any] | None = None
 ) -> tuple[str, Transformation]:
+    named = split(spec)[0] if isinstance(spec, str) else ""
+    if registry.matches("detectors", named) and not registry.matches("defenses", named):
+        raise EpsballError(f"'{named}' is a detector: give it as --detector.")
     name, found = resolve("defenses", spec, registry, options)
     if isinstance(found, Transformation):
         return name, found
@@ -60,8 +64,8 @@ class Transformed(nn.Module):
         """The part whose gradient claims to be its own."""
         return Transformed(self.model, [pair for pair in self.steps if not pair[1].has_stand_in])
 
-    def check(self, x: Tensor) -> None:
-        """Refuses a step that does not turn `x` into as many images in [0, 1]."""
+    def check(self, x: Tensor) -> torch.Size:
+        """Refuses a step that does not make as many images in [0, 1]. Returns the last shape."""
         for name, step in self.steps:
             try:
                 with torch.no_grad():
@@ -74,11 +78,12 @@ class Transformed(nn.Module):
             if not ((made - 0.5).abs() <= 0.5 + PIXEL_ROUNDING).all():
                 raise PluginError(f"The defense '{name}' returned pixels outside [0, 1].")
             x = made
+        return x.shape[1:]
 
 
 def transform(step: Transformation, x: Tensor) -> Tensor:
     """One call of `step`. Its draws follow the global generator, as a random model's do."""
-    seed = int(torch.randint(2**62, (), device="cpu")) if step.random else 0
+    seed = int(torch.randint(2**62, (), device="cpu"))
     generator = torch.Generator(x.device).manual_seed(seed)
     if not (step.has_stand_in and x.requires_grad):
         return step.apply(x, generator)

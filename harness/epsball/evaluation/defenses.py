@@ -60,9 +60,13 @@ class Defenses:
 
     def examine(self, module: nn.Module, x: Tensor, y: Tensor, **reading: Any) -> Subject:
         """Studies `module`, which `around` made, and holds it to what its steps declare."""
-        if isinstance(module, Transformed):
-            module.check(x[:4])
-        subject = examine(module, x, y, **reading)
+        shape = module.check(x[:4]) if isinstance(module, Transformed) else x.shape[1:]
+        try:
+            subject = examine(module, x, y, **reading)
+        except EpsballError as error:
+            if shape == x.shape[1:]:
+                raise
+            raise EpsballError(f"{error} The defenses make them {tuple(shape)}.") from error
         if not subject.random and any(step.random for _, step in self.transformations):
             subject.random = True
             subject.findings.flag("random", "a defense is random, so accuracy is a mean chance")
@@ -132,7 +136,9 @@ class Defended:
                 )
             self.fitted = self._asked
         if self.fitted:
-            self.guarded = self._variant(self.fitted.guarding(self._model._subject))
+            with preparation.stage(self.fitted.name):
+                guarded = self.fitted.guarding(self._model._subject, self._sample)
+            self.guarded = self._variant(guarded)
 
     def attack_naively(self, shard: Shard) -> None:
         """Scores PGD that ignores the detector, or the transformations if there is none."""

@@ -112,7 +112,7 @@ def verify(
                 threshold=record.model.threshold,
             )
             if isinstance(defending.detector, FittedDetector):
-                subject = defending.detector.guarding(subject)
+                subject = defending.detector.guarding(subject, x[:2].to(chosen))
             with blamed_on("the model"):
                 return _replay(record, subject, examples, shards, certifiers, certificates)
 
@@ -220,7 +220,8 @@ def _replay(
             checks |= {
                 "examples recorded as misclassified are correct": wrong & (before > 1),
                 "examples recorded as correct are misclassified": ~wrong & (before < -1),
-                "recorded breaks are classified correctly": broken & (after > 1),
+                "recorded breaks are classified correctly"
+                + " or detected" * bool(record.detection): broken & (after > 1),
                 "examples recorded as robust are broken": counted & ~broken & (after < -1),
             }
             # Within rounding, the recorded verdict stands.

@@ -67,7 +67,7 @@ def examine(
         else:
             _read(subject, sample, key, tables[key], threshold)
         _check_classes(subject, classes)
-        _find_dependence(subject, sample, subject.reading.table(tables[key]), draws)
+        find_dependence(subject, sample, subject.reading.table(tables[key]), draws)
     except EpsballError:
         raise
     except Exception as error:
@@ -157,7 +157,7 @@ def _check_classes(subject: Subject, classes: int | None) -> None:
         )
 
 
-def _find_dependence(subject: Subject, sample: Tensor, scores: Tensor, draws: bool) -> None:
+def find_dependence(subject: Subject, sample: Tensor, scores: Tensor, draws: bool) -> None:
     """Finds out whether an output depends on chance, or on the rest of its batch."""
     repeats = REPEATS if draws else 1
     subject.random = not all(subject.agrees(scores, subject.scores(sample)) for _ in range(repeats))

@@ -59,10 +59,11 @@ class Climber:
         self._sharp, self._soft = exact.through(repair), rough.through(soft)
         self._draws = DRAWS if model.random else 1
         # Probabilities may have underflowed; the search's own view of the model has not.
-        saturated = search.logits.amin(1) < math.log(1e-30)
+        stale = (search.logits.amin(1) < math.log(1e-30)) & model.probabilities
+        stale |= getattr(repair, "rescores", False)
         logits = search.logits.clone()
-        if model.probabilities and saturated.any():
-            logits[saturated] = self._sharp(search.x[saturated]).to(logits.dtype)
+        if stale.any():
+            logits[stale] = self._sharp(search.x[stale]).to(logits.dtype)
         self.pairs = Pairs(search, logits)
         self._scale = LOGIT_SPREAD / logits.std(1).nan_to_num(1).clamp_min(1e-30)
 

@@ -7,6 +7,8 @@ from epsball import GOALS, NORMS, Lens, Positive, Search, Shard, Suite, Undetect
 from epsball_plugins.suites.standard.climbing import climb
 from epsball_plugins.suites.standard.diagnostics import check_gradient, check_scale
 from epsball_plugins.suites.standard.evading import evade
+from epsball_plugins.suites.standard.inner import inner_lenses
+from epsball_plugins.suites.standard.leaping import leap, measure_curve
 from epsball_plugins.suites.standard.masking import (
     choose_repair,
     random_search_wins,
@@ -41,6 +43,7 @@ class Standard(Suite):
             fault = check_gradient(search, shard.checkable or search.model).fault
             repair = _repair(search, *fault) if fault else None
         pairs = climb(shard, search, repair, self.effort * (SUSPECT_EFFORT if fault else 1))
+        self._look_inside(shard, search, repair)
         if not fault:
             with shard.stage("control"):
                 if not random_search_wins(pairs, self.effort):
@@ -49,6 +52,23 @@ class Standard(Suite):
             if repair and (left := search.remaining()):
                 pairs = climb(shard, left, repair, self.effort * SUSPECT_EFFORT)
         search_without_gradients(shard, pairs, self.effort)
+
+    def _look_inside(self, shard: Shard, search: Search, repair: Lens | None) -> None:
+        """Searches past the two ends of the model, where either is more than a change of scale."""
+        if not (search := search.remaining()):
+            return
+        with shard.stage("diagnostics"):
+            lenses = inner_lenses(search, repair)
+            curve = measure_curve(search) if shard.threat.norm in ("L1", "L2") else None
+        before = shard.open
+        for lens in lenses:
+            if left := search.remaining():
+                climb(shard, left, lens, self.effort)
+        if shard.open < before:
+            search.flag("inner-logits", "searching on logits inside the model found more breaks")
+        if curve:
+            with shard.stage("leaps"):
+                leap(search, curve, self.effort)
 
     def expected_passes(self, classes: int) -> float:
         return 35 + 50 * self.effort
