@@ -20,6 +20,7 @@ lint: $(VENV)/.installed-dev
 
 docs: $(VENV)/.installed
 	$(BIN)/python docs/catalogue.py
+	$(BIN)/python docs/reference.py
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("epsball needs Python 3.11 or later. Try: make PYTHON=python3.11")'

@@ -18,6 +18,8 @@ class Transformation(Options, ABC):
     """Changes each image before the model sees it."""
 
     random: ClassVar[bool] = False
+    resizes: ClassVar[bool] = False
+    """Whether it changes the height or the width."""
 
     @abstractmethod
     def apply(self, x: Tensor, generator: torch.Generator) -> Tensor:

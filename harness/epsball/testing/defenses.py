@@ -86,7 +86,7 @@ def _check_images(step: Transformation, x: Tensor, made: object) -> None:
     if not isinstance(made, Tensor) or made.dtype != x.dtype:
         kind = made.dtype if isinstance(made, Tensor) else type(made).__name__
         raise EpsballError(f"it turned a tensor of {x.dtype} into {kind}")
-    kept = 2 if getattr(step, "resizes", False) else x.ndim
+    kept = 2 if step.resizes else x.ndim
     if made.ndim != x.ndim or made.shape[:kept] != x.shape[:kept]:
         raise EpsballError(f"it changed the shape {tuple(x.shape)} to {tuple(made.shape)}")
     if not ((made - 0.5).abs() <= 0.5 + PIXEL_ROUNDING).all():

@@ -23,6 +23,10 @@ class ResizePad(Transformation):
     smallest: Annotated[Share, Field(gt=0)] = 0.9
     canvas: Annotated[Positive, Field(le=4)] = 1
 
+    @property
+    def resizes(self) -> bool:  # type: ignore[override]
+        return self.canvas != 1
+
     def apply(self, x: Tensor, generator: torch.Generator) -> Tensor:
         need_pictures(x)
         scale, *places = x.new_empty(3, len(x), 1).uniform_(generator=generator)
