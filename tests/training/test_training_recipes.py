@@ -73,6 +73,14 @@ def test_files_are_found_from_the_recipes_folder(tmp_path):
     assert recipe.weights == str(tmp_path / "start.pt")
 
 
+def test_a_recipe_trains_on_a_file_beside_it_but_a_registered_name_wins(tmp_path):
+    images = np.random.default_rng(0).integers(256, size=(60, 28, 28), dtype=np.uint8)
+    np.savez(tmp_path / "own.npz", images=images, labels=np.arange(60) % 10)
+    assert len(epsball.train(saved(tmp_path, TEXT.replace("mnist", "own.npz"))).epochs) == 3
+    (tmp_path / "mnist").mkdir()
+    assert read_recipe(saved(tmp_path), {}).dataset == "mnist"
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from epsball.errors import EpsballError, unknown
+from epsball.registry import Registry
 from epsball.training.recipe import Recipe, Stage
 
 RecipeSource = str | os.PathLike[str] | Mapping[str, object]
@@ -63,10 +64,21 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise EpsballError(
             f'{path} is not valid TOML: {error}. Names and fractions need quotes, as in "8/255".'
         ) from None
-    for key, marker in (("model", ".py:"), ("weights", "")):
-        if isinstance(named := top.get(key), str) and marker in named:
+    for key in ("model", "weights", "dataset"):
+        if isinstance(named := top.get(key), str) and _is_file(key, named, path.parent):
             top[key] = str(path.parent / Path(named).expanduser())
     return top
+
+
+def _is_file(key: str, named: str, folder: Path) -> bool:
+    """Whether `named` is a file or a folder, and not a registered name or a module."""
+    if key == "weights" or ".py:" in named:
+        return True
+    name = named.partition(":")[0].strip()
+    # Unlike `Path.exists`, this takes a name that is too long for a file.
+    there = bool(name) and os.path.exists(folder / name)  # noqa: PTH110
+    module = key == "model" and ":" in named
+    return there and not module and not Registry().matches(f"{key}s", name)
 
 
 def _override(top: dict[str, Any], stages: list[dict[str, Any]], key: str, value: object) -> None:

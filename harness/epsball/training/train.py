@@ -14,10 +14,8 @@ from torch import Tensor, nn
 from epsball import seeds
 from epsball.errors import EpsballError, brief
 from epsball.evaluation.plan import choose_threat
-from epsball.loading.examples import Examples, load_examples
-from epsball.loading.methods import resolve_as
+from epsball.loading.examples import Examples, load_examples, named_dataset
 from epsball.loading.models import load_model, model_digest, trust_run
-from epsball.methods import Dataset
 from epsball.records.training import Epoch, TrainingFolder, TrainingRecord
 from epsball.registry import Registry
 from epsball.target.borrow import choose_device, exact_arithmetic, frozen
@@ -58,7 +56,7 @@ def train(
     Args:
         recipe: A TOML file, or a mapping with the same keys.
         model: In place of the recipe's: a name or an `nn.Module`. A copy of it is trained.
-        data: In place of the recipe's: a name, a pair (images, labels) or a torch `Dataset`.
+        data: In place of the recipe's: a name, a path, (images, labels) or a torch `Dataset`.
         out: A folder for the checkpoints. If it holds this run unfinished, the run resumes.
         overrides: Recipe keys to change, such as `{"lr": 0.1, "stages.2.epochs": 5}`.
         device: A GPU by default, where there is one.
@@ -79,7 +77,7 @@ def train(
             untrained=True,
         )
         module = _own_copy(loaded.module, chosen)
-        threat = choose_threat(checked.norm, checked.eps, _dataset(data, registry))
+        threat = choose_threat(checked.norm, checked.eps, named_dataset(data, registry))
         plans = [_plan(stage, threat, registry) for stage in checked.stages]
         examples = load_examples(data, checked.n, registry, "train")
         splits = split(examples, checked.validation, checked.seed, chosen)
@@ -107,12 +105,6 @@ def _given(key: str, argument: object, named: str | None) -> object:
     if argument is None and named is None:
         raise EpsballError(f"In the recipe, {key} is missing.")
     return named if argument is None else argument
-
-
-def _dataset(data: object, registry: Registry) -> Dataset | None:
-    """The registered data set, unread, so that the recipe is checked before any download."""
-    named = isinstance(data, str | Dataset)
-    return resolve_as(Dataset, "datasets", data, registry)[1] if named else None  # type: ignore[type-abstract]
 
 
 def _own_copy(model: nn.Module, device: torch.device) -> nn.Module:
