@@ -2,111 +2,111 @@
 
 python benchmarks/training.py    # needs adversarial-robustness-toolbox
 
-Robust means under the suite `standard`, on the first 1,000 test images. Our time is the whole call
-of `epsball.train`. A peer is checked as it goes, off the clock, and is stopped at `PATIENCE` times
-ours. Its PGD and TRADES trainers have no schedules, so they are lent our ramps of eps and rate.
+Each trainer starts afresh on ever more examples, and its time is that of the first run to pass
+under the suite `standard` on the first 1,000 test images. ART's PGD trainer has no schedules, so it
+is lent our recipe's: its rate, its batch size and its one-step eps ramp. ART's TRADES, AWP and OAAT
+trainers add passes to the same attack, and are left out.
 """
 
 import argparse
 import copy
 import time
 from contextlib import redirect_stderr
+from functools import partial
 from io import StringIO
 from pathlib import Path
 
 import numpy as np
 import torch
 from art.attacks.evasion import ProjectedGradientDescentPyTorch
-from art.defences.trainer import (
-    AdversarialTrainer,
-    AdversarialTrainerFBFPyTorch,
-    AdversarialTrainerTRADESPyTorch,
-)
+from art.defences.trainer import AdversarialTrainer, AdversarialTrainerFBFPyTorch
 from art.estimators.classification import PyTorchClassifier
-from tabulate import tabulate
 
 import epsball
 from epsball_plugins.datasets.mnist import MNIST
 from epsball_plugins.models.small import SmallCNN
 
 RECIPE = Path(__file__).parent / "recipes" / "mnist_quick.toml"
-EPS, TRAIN_EPS, GOAL, PATIENCE = 0.3, 0.32, 0.8, 4
-BATCH, RATE = 50, 2e-3
-CHUNK, RAMP, CHECK = 1000, 30_000, 20_000
-"""In examples: between changes of a peer's eps, over which that grows, and between checks."""
+EPS, GOAL = 0.3, 0.8
+SIZES = 12_800, 16_000, 19_200, 25_600, 38_400, 57_600
+PATIENCE = 2.5
+"""A peer is given up once a run of this many times our time has failed."""
+TRAIN_EPS, BATCH, RATE = 0.35, 64, 6e-3
+CHUNK = 5 * BATCH
+"""Examples between changes of a peer's rate and eps."""
 
 
-def robust_accuracy(model):
-    return epsball.evaluate(model, "mnist", n=1000, device="cpu").robust_accuracy
+def ours(model, x, y, seed):
+    overrides = {"seed": seed, "eps": EPS}
+    return epsball.train(RECIPE, model, (x, y), overrides=overrides, device="cpu").model
 
 
 def classifier(model, optimizer):
-    loss = torch.nn.CrossEntropyLoss()
     keys = {"clip_values": (0, 1), "device_type": "cpu"}
-    return PyTorchClassifier(model, loss, (1, 28, 28), 10, optimizer, **keys)
+    return PyTorchClassifier(model, torch.nn.CrossEntropyLoss(), (1, 28, 28), 10, optimizer, **keys)
 
 
-def with_pgd(make_trainer, steps, step_size):
-    """A peer that trains against PGD. It yields the model whenever that is due a check."""
-
-    def run(model, x, y):
-        optimizer = torch.optim.Adam(model.parameters(), RATE, fused=True)
-        wrapped = classifier(model, optimizer)
-        keys = {"max_iter": steps, "num_random_init": 1, "batch_size": BATCH, "verbose": False}
-        attack = ProjectedGradientDescentPyTorch(wrapped, **keys)
-        trainer = make_trainer(wrapped, attack)
-        for seen in range(CHUNK, 10**9, CHUNK):
-            share, start = min(1, seen / RAMP), seen % len(x)
-            attack.set_params(eps=share * TRAIN_EPS, eps_step=share * step_size)
-            optimizer.param_groups[0]["lr"] = RATE * min(1, RAMP / seen)
-            rows = slice(start, start + CHUNK)
-            trainer.fit(x[rows], y[rows], batch_size=BATCH, nb_epochs=1)
-            if seen > RAMP and seen % CHECK == 0:
-                yield model
-
-    return run
+def art_pgd(steps, step_size, model, x, y):
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    wrapped, one_hot = classifier(model, optimizer), np.eye(10, dtype=np.float32)[y]
+    attack = ProjectedGradientDescentPyTorch(
+        wrapped, num_random_init=1, batch_size=BATCH, verbose=False
+    )
+    trainer = AdversarialTrainer(wrapped, attack, ratio=1)
+    for seen in range(0, 3 * len(x), CHUNK):
+        epoch, rows = (seen + CHUNK / 2) / len(x), slice(seen % len(x), seen % len(x) + CHUNK)
+        if epoch < 1:
+            attack.set_params(eps=epoch * EPS, eps_step=epoch * EPS, max_iter=1)
+        else:
+            attack.set_params(eps=TRAIN_EPS, eps_step=step_size, max_iter=steps)
+        optimizer.param_groups[0]["lr"] = RATE * min(10 * epoch, 1, (3 - epoch) / 2)
+        trainer.fit(x[rows], one_hot[rows], batch_size=BATCH, nb_epochs=1)
+    return model
 
 
-def fast(epochs):
-    """The peer's fast trainer, whose own schedule spans a whole run."""
+class Opaque(torch.nn.Module):
+    """ART's fast trainer takes the first layer of an `nn.Sequential` for its output."""
 
-    def run(model, x, y):
-        # It sets a rate of up to 0.21, at which SGD with momentum collapses to one class here.
-        wrapped = classifier(model, torch.optim.SGD(model.parameters(), 0.21))
-        AdversarialTrainerFBFPyTorch(wrapped, EPS).fit(x, y, batch_size=100, nb_epochs=epochs)
-        yield model
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
 
-    return run
-
-
-def madry(wrapped, attack):
-    return AdversarialTrainer(wrapped, attack, ratio=1)
+    def forward(self, x):
+        return self.model(x)
 
 
-def trades(wrapped, attack):
-    return AdversarialTrainerTRADESPyTorch(wrapped, attack, beta=6.0)
+def art_fast(model, x, y):
+    """It fixes its own schedule, with a rate of up to 0.21, which suits plain SGD."""
+    wrapped = classifier(Opaque(model), torch.optim.SGD(model.parameters(), 0.21))
+    one_hot = np.eye(10, dtype=np.float32)[y]
+    AdversarialTrainerFBFPyTorch(wrapped, EPS).fit(x, one_hot, batch_size=BATCH, nb_epochs=5)
+    return model
 
 
 PEERS = {
-    "pgd-2": with_pgd(madry, 2, 0.2),
-    "pgd-3": with_pgd(madry, 3, 0.18),
-    "pgd-5": with_pgd(madry, 5, 0.12),
-    "trades-3": with_pgd(trades, 3, 0.18),
-    "fbf": fast(5),
+    "pgd-2": partial(art_pgd, 2, 0.2),
+    "pgd-3": partial(art_pgd, 3, 0.18),
+    "fbf": art_fast,
 }
 
 
-def race(peer, model, x, y, limit):
-    """The seconds of training and the accuracy at the first check that passes, or at the last."""
-    seconds, started = 0, time.perf_counter()
-    with redirect_stderr(StringIO()):
-        for trained in peer(model, x, y):
-            seconds += time.perf_counter() - started
-            accuracy = robust_accuracy(trained)
-            if accuracy >= GOAL or seconds > limit:
-                break
-            started = time.perf_counter()
-    return seconds, accuracy
+def race(trainer, model, x, y, limit):
+    """The examples, seconds and robust accuracy of the first run that passes, or of the last."""
+    for n in SIZES:
+        started = time.perf_counter()
+        with redirect_stderr(StringIO()):
+            trained = trainer(copy.deepcopy(model), x[:n], y[:n])
+        seconds = time.perf_counter() - started
+        accuracy = epsball.evaluate(trained, "mnist", n=1000, device="cpu").robust_accuracy
+        if accuracy >= GOAL or seconds > limit:
+            break
+    return n, seconds, accuracy
+
+
+def report(name, n, seconds, accuracy, unit=None):
+    ratio = f"{seconds / (unit or seconds):.1f}x" if accuracy >= GOAL else "missed"
+    print(f"| {name} | {n:,} | {seconds:.1f} | {accuracy:.1%} | {ratio} |", flush=True)
+    return seconds
 
 
 def main():
@@ -117,31 +117,14 @@ def main():
     torch.set_num_threads(1)
     torch.manual_seed(arguments.seed)
     np.random.seed(arguments.seed)
-    images, labels = MNIST().load("train", None)
+    images, y = MNIST().load("train", None)
     x, model = images.transpose(0, 3, 1, 2) / np.float32(255), SmallCNN().build()
-    # Whoever makes the first optimiser would pay for torch's imports.
-    torch.optim.Adam(model.parameters()).step()
+    ours(model, x[:100], y[:100], arguments.seed)  # So that nobody's time includes imports.
 
-    started = time.perf_counter()
-    overrides = {"seed": arguments.seed, "eps": EPS}
-    run = epsball.train(RECIPE, model, (x, labels), overrides=overrides, device="cpu")
-    ours = time.perf_counter() - started
-    rows = [("epsball", ours, robust_accuracy(run.model))]
-    y = np.eye(10, dtype=np.float32)[labels]
+    print("| Trainer | Examples | Seconds | Robust | Time to 80% |\n|---|---|---|---|---|")
+    unit = report("epsball", *race(partial(ours, seed=arguments.seed), model, x, y, np.inf))
     for name in arguments.peer or PEERS:
-        rows.append(
-            (f"ART {name}", *race(PEERS[name], copy.deepcopy(model), x, y, PATIENCE * ours))
-        )
-    table = [
-        (
-            name,
-            f"{seconds:.1f}",
-            f"{share:.1%}",
-            f"{seconds / ours:.1f}x" if share >= GOAL else "not reached",
-        )
-        for name, seconds, share in rows
-    ]
-    print(tabulate(table, ["Trainer", "Seconds", "Robust", "Time to 80%"], "github"))
+        report(f"ART {name}", *race(PEERS[name], model, x, y, PATIENCE * unit), unit)
 
 
 if __name__ == "__main__":
