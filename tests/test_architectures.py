@@ -118,3 +118,11 @@ def test_the_benchmarks_weights_fit_their_recipes(name):
     recipe = read_recipe(ROOT / "benchmarks" / "recipes" / f"{name}.toml", {})
     weights = ROOT / "benchmarks" / "weights" / f"{name}.safetensors"
     assert accuracy(build(recipe.model, weights=weights)) > 0.95
+
+
+@pytest.mark.parametrize(
+    "weights", sorted(ROOT.glob("leaderboard/weights/mnist_*")), ids=lambda path: path.stem
+)
+def test_the_leaderboards_weights_fit_their_recipes(weights):
+    recipe = read_recipe(ROOT / "leaderboard" / "recipes" / f"{weights.stem}.toml", {})
+    assert accuracy(build(recipe.model, weights=weights)) > 0.92
