@@ -9,6 +9,6 @@ def interval(accuracy: float, n: int, confidence: float = 0.95) -> tuple[float, 
     It also serves a mean of per-example chances, whose variance is no larger.
     """
     right, tail = accuracy * n, (1 - confidence) / 2
-    low = betaincinv(right, n - right + 1, tail) if accuracy > 0 else 0.0
-    high = betaincinv(right + 1, n - right, 1 - tail) if accuracy < 1 else 1.0
+    low = betaincinv(right, n - right + 1, tail) if right > 0 else 0.0
+    high = betaincinv(right + 1, n - right, 1 - tail) if right < n else 1.0
     return float(low), float(high)

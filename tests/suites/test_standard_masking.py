@@ -98,6 +98,22 @@ def test_a_model_outside_torch_is_attacked_by_finite_differences(bare, short_squ
     assert result.robust.equal(bare.robust) and "gradient-estimated" in codes(result.flags)
 
 
+def test_a_black_box_with_flat_scores_is_attacked_from_its_labels(monkeypatch):
+    monkeypatch.setattr(masking, "FULL_QUERIES", 1000)
+    model, x = linear(2), 0.3 + 0.4 * pictures(8)
+    weight, bias = (parameter.detach().numpy() for parameter in model.parameters())
+    logits = model(x).detach()
+    radius = logits.diff().abs()[:, 0] / abs(weight[0] - weight[1]).sum()
+
+    def call(_, x):
+        scores = x.detach().flatten(1).numpy() @ weight.T + bias
+        return torch.from_numpy(scores == scores.max(1, keepdims=True)).float()
+
+    data, eps = (x, logits.argmax(1)), 1.15 * float(radius.max())
+    result = evaluate(Around(nn.Identity(), call), data, suite="standard", eps=eps)
+    assert result.robust_accuracy == 0 and "flat-scores" in codes(result.flags)
+
+
 def test_a_hidden_gradient_gets_square_at_its_full_budget():
     result = standard(Around(MODEL, HIDING["detaches"]), n=6)
     (square,) = (stage for stage in result.stages if stage.name == "square")

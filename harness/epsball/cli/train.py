@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,7 +51,8 @@ def train(
         f"Kept epoch {run.best.epoch} of {len(run.epochs)}: {_accuracies(run.best)} "
         f"at {run.threat}, on the validation split."
     )
-    say(f"To measure it on the test set: epsball evaluate {folder}")
+    threat = f"--norm {run.threat.norm} --eps {str(run.threat).split()[-1]}"
+    say(f"To measure it on the test set: epsball evaluate {shlex.quote(str(folder))} {threat}")
 
 
 def _accuracies(epoch: Epoch) -> str:

@@ -168,7 +168,8 @@ def choose_threat(
         norm = usual[0].norm if usual else LINF
         # An eps that was meant for the usual norm must not pass for a budget in another.
         free = [a for _, a in attacks if eps is None or not set(a.norms) & set(NORMS)]
-        choosers: list[Attack | Certifier] = [*free, *(c for _, c in certifiers)]
+        familiar = eps is not None and bool(usual) and _same_number(eps, usual[0].eps)
+        choosers: list[Attack | Certifier] = [*free, *(c for _, c in certifiers if not familiar)]
         for method in choosers:
             norm = norm if norm in method.norms else method.norms[0]
     for threat in usual:
@@ -177,6 +178,13 @@ def choose_threat(
     if eps is None and not attacked and all(certifier.radii for _, certifier in certifiers):
         eps = 0
     return build_threat(norm, eps)
+
+
+def _same_number(given: float | str, usual: float) -> bool:
+    try:
+        return options.number(given) == usual
+    except ValueError:
+        return False  # `Threat` words the error.
 
 
 def default_shard_size(values_an_image: int) -> int:

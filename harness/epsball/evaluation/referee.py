@@ -42,6 +42,8 @@ class Referee:
         self.distance = torch.full((len(x),), torch.inf, dtype=torch.float64, device=x.device)
         self.history: list[tuple[int, int]] = []
         """The run's passes at each moment when examples were broken, and how many."""
+        self.heard = 0
+        """How often an attack has submitted, watched its iterates, or said why it could not."""
         self.queries = torch.zeros_like(goal.labels)
         """What black-box attacks have spent on each example."""
         self.queries_to_break = self.queries.clone()
@@ -52,6 +54,7 @@ class Referee:
 
     def submit(self, index: Tensor, candidates: object, minimum_norm: bool = False) -> Tensor:
         """Scores a candidate for each example in `index`, and says which were accepted."""
+        self.heard += 1
         x, threat = self.x[index], self.threat.of(index)
         admitted, inside = _admit(threat, x, candidates, minimum_norm)
         distance = threat.distance(x, admitted)

@@ -117,10 +117,12 @@ class Search:
             model = search.model.tuned() if attack.tuned else search.model
             model = model.limited(attack.access, queries)
             search = replace(search, model=model, _minimum_norm=attack.minimum_norm)
-            candidates = attack.run(search)
+            heard, candidates = self._referee.heard, attack.run(search)
             model.settle()
             if candidates is not None:
                 search.submit(candidates)
+            elif self._referee.heard == heard and search.threat.eps:
+                self.flag("no-candidates", "an attack returned None and submitted nothing")
             return ()
 
         # A plain function holds the graph of all that it is given, so it gets one batch.
@@ -169,6 +171,7 @@ class Search:
 
     def flag(self, code: str, message: str) -> None:
         """Adds a finding to `result.flags`."""
+        self._referee.heard += 1
         self._referee.subject.findings.flag(code, message)
 
     def note(self, code: str, message: str) -> None:

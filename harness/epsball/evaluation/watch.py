@@ -36,6 +36,7 @@ class Watch(Observer):
 
     def __init__(self, search: Search, confidence: float = 0, poll: int | None = None) -> None:
         self.search, self._confidence = search, confidence
+        search._referee.heard += 1
         self.rows = torch.arange(len(search), device=search.x.device)
         """The rows of the search that are still going."""
         self.goal, self.x, self._best = search.goal, search.x, search.x.clone()

@@ -13,7 +13,7 @@ from torch import Tensor
 from epsball.errors import EpsballError, PluginError, brief, some
 from epsball.loading.files import names_files, read_files
 from epsball.loading.methods import resolve_as
-from epsball.loading.pictures import Framing
+from epsball.loading.pictures import Framing, channels_last
 from epsball.methods import Dataset
 from epsball.options import values, written
 from epsball.registry import Registry
@@ -160,11 +160,16 @@ def _images(x: Tensor) -> Tensor:
     if x.dtype == torch.uint8:
         if x.ndim == 4 and x.shape[3] == 4 < x.shape[1]:
             raise EpsballError("The images look like RGBA. Drop the alpha: images[..., :3].")
-        if x.ndim == 4 and x.shape[3] in (1, 3) and x.shape[1] not in (1, 3):
+        if channels_last(x.shape):
             x = x.permute(0, 3, 1, 2)
         return x.contiguous().float() / 255
     if not x.is_floating_point():
         raise EpsballError(f"Images must be floats in [0, 1], or uint8, but they are {x.dtype}.")
+    if channels_last(x.shape) and min(x.shape[1:3]) > 4:
+        raise EpsballError(
+            f"Float images of shape {tuple(x.shape[1:])} look like (height, width, channels). "
+            "Put the channels first, as images.permute(0, 3, 1, 2) does."
+        )
     x = x.to(torch.float64 if x.dtype == torch.float64 else torch.float32)
     if not x.isfinite().all():
         raise EpsballError("The images hold NaN or infinity.")

@@ -16,12 +16,12 @@ from epsball.loading.folders import (
     number_classes,
     read_classes,
 )
-from epsball.loading.pictures import Framing
+from epsball.loading.pictures import Framing, channels_last
 from epsball.loading.tables import read_table
 
 TABLES = ".csv", ".tsv"
 CLASS_LIST = "classes.txt"
-SPLITS = {"train": ("train",), "test": ("test", "val", "valid", "validation")}
+SPLITS = {"train": ("train", "training"), "test": ("test", "testing", "val", "valid", "validation")}
 ARRAY_NAMES = ("images", "labels"), ("x", "y"), ("data", "targets"), ("data", "labels")
 
 
@@ -56,7 +56,7 @@ def read_files(spec: str, split: str, framing: Framing | None) -> tuple[Any, lis
         order = [child.name for child in class_folders(folder)]
         numbered = are_numbers({file.relative_to(folder).parts[0] for file, _ in files})
     elif path.suffix.lower() in TABLES:
-        rows = [(file, label.casefold()) for file, label in read_table(path)]
+        rows = [(file, label.casefold()) for file, label in read_table(path, SPLITS[split])]
         order = sorted({label for _, label in rows})
         labels, numbered = number_classes(order, order, classes), are_numbers(order)
         files = [(file, labels[label]) for file, label in rows]
@@ -75,7 +75,10 @@ def _split(spec: str) -> tuple[Path, str]:
 
 def _split_folder(folder: Path, split: str) -> Path:
     children = {child.name.lower(): child for child in class_folders(folder)}
-    if not children or children.keys() - {name for names in SPLITS.values() for name in names}:
+    # A class may be called "train" too, but it then holds images and no class folders.
+    splits = children.keys() & {name for names in SPLITS.values() for name in names}
+    nested = any(class_folders(children[name]) for name in splits)
+    if not nested and (not children or splits != children.keys()):
         return folder
     for name in SPLITS[split]:
         if name in children:
@@ -88,6 +91,9 @@ def _arrays(path: Path, split: str) -> tuple[Any, Any]:
         with np.load(path, allow_pickle=False) as archive:
             keys = {key.lower(): key for key in archive}
             names = next((pair for pair in _array_names(split) if set(pair) <= keys.keys()), None)
+            other = "train" if split == "test" else "test"
+            if names is None and any(set(pair) <= keys.keys() for pair in _array_names(other)):
+                raise EpsballError(f"{path} holds {some(archive)}, and no {split} split.")
             if names is None and len(keys) != 2:
                 raise EpsballError(
                     f"{path} must hold the arrays images and labels, but it holds {some(archive)}."
@@ -102,7 +108,7 @@ def _arrays(path: Path, split: str) -> tuple[Any, Any]:
         images = images.astype(np.float32) / 65535
     if images.ndim == 3:
         images = images[:, None]
-    elif images.ndim == 4 and images.shape[3] in (1, 3) and images.shape[1] not in (1, 3):
+    elif channels_last(images.shape):
         images = images.transpose(0, 3, 1, 2)
     return images, labels
 

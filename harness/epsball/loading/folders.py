@@ -55,7 +55,8 @@ def number_classes(
     listed = {name.casefold(): place for place, name in enumerate(classes or ())}
     if classes and all(name.casefold() in listed for name in names):
         return {name: listed[name.casefold()] for name in names}
-    if len(numbers) == len(set(names)):
+    # Numbers are places in a list of words, but names in a list of numbers.
+    if len(numbers) == len(set(names)) and not (classes and are_numbers(classes)):
         if odd := [name for name, n in numbers.items() if not (n.is_integer() and 0 <= n < 2**31)]:
             raise EpsballError(f"Labels are whole numbers from 0, unlike {some(odd)}.")
         return {name: int(number) for name, number in numbers.items()}

@@ -142,3 +142,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise EpsballError(f"{path} cannot be read as an image ({brief(error)}).") from None
+
+
+def channels_last(shape: tuple[int, ...]) -> bool:
+    """Whether a batch of images looks like (n, height, width, channels)."""
+    return len(shape) == 4 and shape[3] in (1, 3) and shape[1] not in (1, 3)

@@ -18,13 +18,16 @@ Row = tuple[int, list[str]]
 """A line's number, and its cells."""
 
 
-def read_table(table: Path) -> list[tuple[Path, str]]:
-    """Each row's image, and its label as written. Paths start from the table's folder."""
+def read_table(table: Path, splits: tuple[str, ...]) -> list[tuple[Path, str]]:
+    """Each row's image, and its label as written. Paths start from the table's folder.
+
+    With a column `split`, only the rows of the first of `splits` that it holds.
+    """
     text = read_text(table)
     rows = max((_rows(text, separator, table) for separator in SEPARATORS), key=_fitness)
     start, columns = _layout(rows, table)
     found = []
-    for line, cells in rows[start:]:
+    for line, cells in _of_split(rows, start, splits, table):
         name, label = ([*cells, *[""] * max(columns)][column] for column in columns)
         path = table.parent / name.replace("\\", "/")
         if _header(cells) or (cells[0].startswith("#") and not is_picture(path)):
@@ -35,6 +38,18 @@ def read_table(table: Path) -> list[tuple[Path, str]]:
             raise EpsballError(f"Line {line} of {table} names {path}, and there is no such file.")
         found.append((path, label))
     return found
+
+
+def _of_split(rows: list[Row], start: int, splits: tuple[str, ...], table: Path) -> list[Row]:
+    titles = [cell.lower() for cell in rows[start - 1][1]] if start else []
+    if "split" not in titles:
+        return rows[start:]
+    column = titles.index("split")
+    named = ["".join(cells[column : column + 1]).lower() for _, cells in rows[start:]]
+    wanted = next((name for name in splits if name in named), None)
+    if wanted is None or "" in named:
+        raise EpsballError(f"In {table}, give each row a split, and some the split {splits[0]}.")
+    return [row for row, name in zip(rows[start:], named, strict=True) if name == wanted]
 
 
 def _rows(text: str, separator: str, table: Path) -> list[Row]:

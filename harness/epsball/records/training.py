@@ -76,6 +76,10 @@ class TrainingFolder:
         except OSError as error:
             raise EpsballError(f"Cannot write to {self.path}: {error.strerror}.") from None
         if not self.record_path.exists():
+            # A run that was killed in its first commit has left only weights files of its own.
+            for pattern in ("best.safetensors", "state-*.safetensors", "epochs.csv", "epochs.png"):
+                for path in filter(_is_foreign, self.path.glob(pattern)):
+                    raise EpsballError(f"Training would replace {path}. Choose another folder.")
             return fresh
         stored = self.read_record()
         for key, now in fresh.settings.items():
@@ -108,6 +112,14 @@ class TrainingFolder:
 
     def _state_path(self, record: TrainingRecord) -> Path:
         return self.path / f"state-{len(record.epochs):04}.safetensors"
+
+
+def _is_foreign(path: Path) -> bool:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return file.metadata() not in (STATE_FORMAT, WEIGHTS_FORMAT)
+    except (OSError, safetensors.SafetensorError):
+        return True
 
 
 def _write(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:

@@ -7,9 +7,11 @@ import torch
 
 from epsball import EpsballError, Lens, Search, Shard
 from epsball_plugins.attacks.bridging import Bridge, Bypass
+from epsball_plugins.attacks.hopskipjump import HopSkipJump
 from epsball_plugins.attacks.random_search import RandomSearch
 from epsball_plugins.attacks.sparse_rs import SparseRandomSearch
 from epsball_plugins.attacks.square import Square
+from epsball_plugins.attacks.starts import signs
 from epsball_plugins.suites.standard.climbing import Climber
 from epsball_plugins.suites.standard.diagnostics import spread_over
 from epsball_plugins.suites.standard.estimating import Estimate
@@ -23,6 +25,7 @@ FULL_QUERIES = 5000
 CLEARLY = 1.25
 """One search beats another when it removes this many times as much margin."""
 ESTIMATED_STEPS = 3
+NUDGE = 0.003
 
 
 def choose_repair(search: Search) -> Lens | None:
@@ -83,7 +86,27 @@ def search_without_gradients(shard: Shard, pairs: Pairs, effort: float) -> None:
             if nearer or not search.open[tried].all():
                 search.flag("gradient-estimated", "the search measured it by finite differences")
                 _climb_measured(search.remaining(), lens, effort)
-    shard.attack(*_random_search(search, math.ceil(FULL_QUERIES * max(1, effort))))
+    queries = math.ceil(FULL_QUERIES * max(1, effort))
+    shard.attack(*_random_search(search, queries))
+    with shard.stage("diagnostics"):
+        flat = _with_flat_scores(search.remaining())
+    if flat and search.threat.norm in HopSkipJump.norms:
+        search.flag("flat-scores", "the scores do not move, so the search walked the boundary too")
+        shard.attack(HopSkipJump(2 * queries), "hopskipjump", only=flat)
+    elif flat:
+        search.flag(
+            "flat-scores",
+            f"the scores do not move, and no attack in {search.threat.norm} works from labels "
+            "alone, so the figure may be far too high. Return unrounded logits",
+        )
+
+
+def _with_flat_scores(search: Search) -> Search:
+    """The rows whose margin is just the same a little way off, as rounded or one-hot ones are."""
+    nearby = (search.x + NUDGE * signs(search, *search.x.shape)).clamp(0, 1)
+    with torch.no_grad():
+        here, there = (search.goal.margin(search.model(x)) for x in (search.x, nearby))
+    return search[here == there]
 
 
 def _random_search(search: Search, queries: int) -> tuple[RandomSearch, str]:
