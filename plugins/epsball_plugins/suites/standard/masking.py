@@ -91,7 +91,11 @@ def search_without_gradients(shard: Shard, pairs: Pairs, effort: float) -> None:
     with shard.stage("diagnostics"):
         flat = _with_flat_scores(search.remaining())
     if flat and search.threat.norm in HopSkipJump.norms:
-        search.flag("flat-scores", "the scores do not move, so the search walked the boundary too")
+        search.flag(
+            "flat-scores",
+            "the scores do not move, so the search also worked from labels alone. That is weaker, "
+            "and the figure may be too high. Return unrounded logits",
+        )
         shard.attack(HopSkipJump(2 * queries), "hopskipjump", only=flat)
     elif flat:
         search.flag(
