@@ -58,6 +58,8 @@ if TYPE_CHECKING:
     from epsball.options import Positive as Positive
     from epsball.options import Several as Several
     from epsball.options import Share as Share
+    from epsball.reporting.report import Report as Report
+    from epsball.reporting.tables import Table as Table
     from epsball.rows import assign as assign
     from epsball.rows import lowest_of_each as lowest_of_each
     from epsball.rows import per_row as per_row
@@ -105,6 +107,8 @@ else:
         "loading.public": "load_data load_model",
         "methods": "Attack Certifier Dataset Model Suite VotingCertifier",
         "options": "Count NonNegative Positive Several Share",
+        "reporting.report": "Report",
+        "reporting.tables": "Table",
         "rows": "assign lowest_of_each per_row sort_rows_",
         "target.counted": "Pull Target",
         "target.engines": "Lens",

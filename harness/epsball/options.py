@@ -29,6 +29,13 @@ def number(value: object) -> float:
         raise ValueError(f"{value!r} is not a number or a fraction such as 8/255") from None
 
 
+def fraction(value: float) -> str:
+    """A budget as people write it: `0.3`, or `8/255` where the decimal is long."""
+    halves = value * 510
+    whole = abs(halves - round(halves)) < 2e-9 and round(value, 4) != value
+    return f"{round(halves) / 2:g}/255" if whole else f"{value:g}"
+
+
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(number)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(number)]

@@ -10,9 +10,9 @@ from markdown_it import MarkdownIt
 
 import epsball
 from epsball import options
+from epsball.board import tracks
 from epsball.records.entry import Entry
 from epsball.registry import Registry
-from epsball.reporting import tracks
 from specimens import linear
 
 MODEL, N = linear(10, (1, 28, 28)), 40

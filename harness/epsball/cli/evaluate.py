@@ -1,9 +1,10 @@
 """`epsball evaluate`."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
@@ -12,6 +13,16 @@ from epsball.cli.output import AsJson, BatchSize, Device, chatter_to_stderr, say
 from epsball.errors import EpsballError
 
 DEMO_MODEL, DEMO_DATA, DEMO_EXAMPLES = "mnist-robust", "mnist", 1000
+MODEL_OPTIONS = "weights weights_key trust_code mean std output threshold"
+RUN_OPTIONS = "n seed device batch_size"
+KEYWORDS = {
+    "dataset": "data",
+    "train_dataset": "train_data",
+    "defense": "defenses",
+    "attack": "attacks",
+}
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 
 def evaluate(
@@ -83,12 +94,27 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure a classifier's accuracy, clean and under attack."""
-    options = dict(locals())
-    options["train_data"], options["defenses"] = (
-        options.pop("train_dataset"),
-        options.pop("defense"),
-    )
-    run_and_report(epsball.evaluate, attacks=options.pop("attack") or None, **options)
+    run_and_report(epsball.evaluate, **locals())
+
+
+def taking(names: str) -> Callable[[Command], Command]:
+    """Gives a command these options of `evaluate`, which arrive as its extra keywords."""
+    theirs = inspect.signature(evaluate).parameters
+
+    def extend(command: Command) -> Command:
+        own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+        borrowed = [theirs[name] for name in names.split()]
+        command.__signature__ = inspect.Signature([*own, *borrowed])  # type: ignore[attr-defined]
+        return command
+
+    return extend
+
+
+def keywords(options: dict[str, Any]) -> dict[str, Any]:
+    """Options of the command `evaluate`, as keywords of `epsball.evaluate`."""
+    found = {KEYWORDS.get(name, name): value for name, value in options.items()}
+    found |= {name: _numbers(f"--{name}", found[name]) for name in ("mean", "std") if name in found}
+    return found | ({"attacks": found["attacks"] or None} if "attacks" in found else {})
 
 
 def run_and_report(
@@ -98,7 +124,7 @@ def run_and_report(
     from epsball.reporting.progress import progress_bar
     from epsball.reporting.result import show, summary
 
-    options |= {name: _numbers(f"--{name}", options[name]) for name in ("mean", "std")}
+    options = keywords(options)
     if model is None:
         if options["weights"] is not None:
             raise EpsballError("Name the model that --weights belongs to.")

@@ -25,9 +25,9 @@ def add(
     board: BoardFolder = Path("leaderboard"),
 ) -> None:
     """Add a run as an entry, and rebuild the page."""
-    from epsball.reporting.board import Board
-    from epsball.reporting.submission import entry_of
-    from epsball.reporting.tracks import shortfall
+    from epsball.board.board import Board
+    from epsball.board.submission import entry_of
+    from epsball.board.tracks import shortfall
 
     entry = entry_of(run, name=name, method=method, credit=credit, link=link)
     say(f"Wrote {Board(board).add(entry, replace)}.")
@@ -43,7 +43,7 @@ def build(
     board: BoardFolder = Path("leaderboard"),
 ) -> None:
     """Write the board's README.md from its entries."""
-    from epsball.reporting.board import Board
+    from epsball.board.board import Board
 
     chosen = Board(board)
     if not check:

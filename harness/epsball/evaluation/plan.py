@@ -19,8 +19,6 @@ from epsball.threat.props import build_threat, measure_of
 
 DEFAULT_SUITE = "epsball/standard"
 """With its distribution, so that another plugin's claim to the name cannot stop a default run."""
-SHARD_VALUES = 2**23
-SHARD_SIZES = (1000, 500, 250, 100, 50, 20, 10, 5, 2, 1)
 
 Attacks = list[tuple[str, Attack]]
 Certifiers = list[tuple[str, Certifier]]
@@ -185,7 +183,3 @@ def _same_number(given: float | str, usual: float) -> bool:
         return options.number(given) == usual
     except ValueError:
         return False  # `Threat` words the error.
-
-
-def default_shard_size(values_an_image: int) -> int:
-    return next((size for size in SHARD_SIZES if size * values_an_image <= SHARD_VALUES), 1)

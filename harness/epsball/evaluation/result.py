@@ -12,10 +12,10 @@ from epsball.defending.fitted import FittedDetector
 from epsball.errors import EpsballError
 from epsball.evaluation.detection import plot_roc
 from epsball.evaluation.pictures import save_pictures
-from epsball.evaluation.radii import plot_radii
 from epsball.evaluation.referee import Verdict
 from epsball.intervals import interval
 from epsball.records.run import VERDICT_LETTERS, Cost, DetectionRecord, RunRecord, Stage
+from epsball.reporting.radii import plot_radii
 from epsball.threat.ball import Threat
 from epsball.threat.props import build_threat
 

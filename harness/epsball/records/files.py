@@ -28,6 +28,14 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         raise EpsballError(f"Cannot write {path}: {error.strerror}.") from None
 
 
+def make_folder(path: Path) -> Path:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise EpsballError(f"Cannot write to {path}: {error.strerror}.") from None
+    return path
+
+
 def file_digest(path: Path) -> str:
     try:
         with path.open("rb") as file:

@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 from epsball.options import written
 from epsball.records.files import Strict, Versioned
 
-VERDICT_LETTERS = "mbco"
-"""Misclassified, broken, certified, open."""
+VERDICT_NAMES = "misclassified", "broken", "certified", "open"
+VERDICT_LETTERS = "".join(name[0] for name in VERDICT_NAMES)
 
 Accuracy = Annotated[float, Field(ge=0, le=1)]
 Verdicts = Annotated[str, Field(pattern=f"^[{VERDICT_LETTERS}]+$")]

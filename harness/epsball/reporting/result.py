@@ -1,13 +1,17 @@
 """One evaluation's result, for a person or for a script."""
 
-from collections.abc import Iterator
+from __future__ import annotations
 
-from epsball.evaluation.radii import radius_table
-from epsball.evaluation.referee import Verdict
-from epsball.evaluation.result import Result
-from epsball.records.run import VERDICT_LETTERS, RunRecord
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from epsball.records.run import VERDICT_NAMES, RunRecord
+from epsball.reporting.radii import radius_table
 from epsball.reporting.terminal import console, table
 from epsball.reporting.text import duration, printable
+
+if TYPE_CHECKING:
+    from epsball.evaluation.result import Result
 
 
 def summary(result: Result) -> dict[str, object]:
@@ -111,7 +115,7 @@ def _defense_lines(record: RunRecord) -> Iterator[str]:
 
 
 def _counts(record: RunRecord) -> dict[str, int]:
-    return {v.name.lower(): record.verdicts.count(VERDICT_LETTERS[v]) for v in Verdict}
+    return {name: record.verdicts.count(name[0]) for name in VERDICT_NAMES}
 
 
 def _by_radius(result: Result) -> list[tuple[float, float]]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from epsball.errors import EpsballError
-from epsball.options import number
+from epsball.options import fraction, number
 from epsball.threat.norms import LINF, Norm, named
 
 FLOAT32_STEP = 2.0**-23
@@ -39,9 +39,7 @@ class Threat:
             raise EpsballError(f"{self.norm} eps is a count of changes, so it cannot be {eps}.")
 
     def __str__(self) -> str:
-        levels = self.eps * 255
-        whole = abs(levels - round(levels)) < 1e-9 and round(self.eps, 4) != self.eps
-        return f"{self.norm} {round(levels)}/255" if whole else f"{self.norm} {self.eps:g}"
+        return f"{self.norm} {fraction(self.eps)}"
 
     @property
     def spec(self) -> str:

@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from epsball.board.pages import GENERATED, render
+from epsball.board.tracks import shortfall
 from epsball.errors import EpsballError
 from epsball.records.entry import Entry
 from epsball.records.files import write_atomically
-from epsball.reporting.pages import GENERATED, render
-from epsball.reporting.tracks import shortfall
 
 RANKED, PROVISIONAL = "entries", "provisional"
 

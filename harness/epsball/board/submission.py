@@ -5,12 +5,12 @@ from pathlib import Path, PureWindowsPath
 
 from pydantic import ValidationError
 
+from epsball.board.tracks import track_for
 from epsball.errors import EpsballError
 from epsball.records.entry import Entry
 from epsball.records.files import first_problem
 from epsball.records.folder import RunFolder
 from epsball.records.run import MethodRecord, RunRecord
-from epsball.reporting.tracks import track_for
 
 
 def entry_of(

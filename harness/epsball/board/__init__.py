@@ -1,0 +1,1 @@
+"""The leaderboard: its tracks, entries, checks and pages."""

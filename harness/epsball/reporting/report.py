@@ -1,0 +1,87 @@
+"""What every study returns: tables and plots that print, save and show in a notebook."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from epsball.errors import EpsballError
+from epsball.records.files import make_folder, write_atomically
+from epsball.records.plots import check_format, rendered, save_plot
+from epsball.reporting.tables import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+Out = str | os.PathLike[str] | None
+
+
+class Report(ABC):
+    """Tables and plots. It shows itself in a notebook."""
+
+    @abstractmethod
+    def tables(self) -> list[Table]:
+        """Its tables, with the main one first."""
+
+    def figures(self) -> dict[str, Figure]:
+        """Its plots as matplotlib figures, by the stem of their files."""
+        return {}
+
+    def summary(self) -> dict[str, object]:
+        """What `--json` prints."""
+        tables = self.tables()
+        notes = [note for table in tables for note in table.notes]
+        return {table.name: table.records() for table in tables} | {"notes": notes}
+
+    def to_frame(self) -> pd.DataFrame:
+        """The main table as a pandas frame."""
+        return self.tables()[0].frame()
+
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Writes the main plot, as PNG, SVG or PDF."""
+        if not (figures := self.figures()):
+            raise EpsballError("This report has no plot.")
+        save_plot(next(iter(figures.values())), Path(path))
+
+    def save(self, out: Out, plot_format: str = "png") -> Self:
+        """Writes each table as CSV and Markdown, the summary and each plot into the folder."""
+        if out is None:
+            return self
+        folder, tables = check_destination(out, plot_format), self.tables()
+        for table in tables:
+            write_atomically(folder / f"{table.name}.csv", table.csv())
+            write_atomically(folder / f"{table.name}.md", table.markdown())
+        summary = json.dumps(self.summary(), indent=1, allow_nan=False)
+        write_atomically(folder / f"{tables[0].name}.json", summary + "\n")
+        for name, figure in self.figures().items():
+            save_plot(figure, folder / f"{name}.{plot_format.lower()}")
+        return self
+
+    def show(self) -> None:
+        """Prints the tables."""
+        for place, table in enumerate(self.tables()):
+            print(end="\n" if place else "")
+            table.show()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.tables()[0].title}>"
+
+    def _repr_html_(self) -> str:
+        return "".join([*(t.html() for t in self.tables()), *map(inline, self.figures().values())])
+
+
+def inline(figure: Figure) -> str:
+    """A plot as an HTML image."""
+    content = base64.b64encode(rendered(figure, "png")).decode()
+    return f'<img src="data:image/png;base64,{content}" width="{120 * figure.get_figwidth():.0f}">'
+
+
+def check_destination(out: Out, plot_format: str) -> Path:
+    """Call it before the work, so that a slip in either costs none."""
+    check_format(plot_format)
+    return Path() if out is None else make_folder(Path(out))

@@ -1,0 +1,1 @@
+"""Experiments that explain a model. Each returns a `Report`."""
