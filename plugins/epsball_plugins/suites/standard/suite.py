@@ -26,7 +26,7 @@ class Standard(Suite):
     `effort` scales the budget that follows triage.
     """
 
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     norms = NORMS
     goals = *GOALS, Undetected.name
     effort: Positive = 1
