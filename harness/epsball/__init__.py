@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from epsball.ascent import Steepest as Steepest
     from epsball.ascent import StepRule as StepRule
     from epsball.ascent import ascend as ascend
+    from epsball.corruption import Corruption as Corruption
     from epsball.defending.bases import Detector as Detector
     from epsball.defending.bases import Lessons as Lessons
     from epsball.defending.bases import Seen as Seen
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from epsball.rows import lowest_of_each as lowest_of_each
     from epsball.rows import per_row as per_row
     from epsball.rows import sort_rows_ as sort_rows_
+    from epsball.studies.corruptions import corruptions as corruptions
     from epsball.target.counted import Pull as Pull
     from epsball.target.counted import Target as Target
     from epsball.target.engines import Lens as Lens
@@ -121,6 +123,8 @@ else:
         "training.defense": "TrainingDefense",
         "training.run": "TrainingProgress",
         "training.train": "Trained train",
+        "corruption": "Corruption",
+        "studies.corruptions": "corruptions",
     }
     _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}
     __all__ = sorted(_HOMES)

@@ -65,4 +65,4 @@ def epsball_suites() -> Offer:
 
 @hookspec
 def epsball_corruptions() -> Offer:
-    """Image corruptions."""
+    """`Corruption` classes, or functions of `(x, severity, generator)`."""

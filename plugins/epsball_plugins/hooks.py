@@ -23,6 +23,11 @@ def epsball_certifiers() -> dict[str, str]:
 
 
 @hookimpl
+def epsball_corruptions() -> dict[str, str]:
+    return _listed_in("corruptions")
+
+
+@hookimpl
 def epsball_datasets() -> dict[str, str]:
     return _listed_in("datasets")
 

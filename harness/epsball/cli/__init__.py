@@ -11,6 +11,7 @@ import typer
 
 from epsball.cli import leaderboard, plugins
 from epsball.cli.certify import certify
+from epsball.cli.corruptions import corruptions
 from epsball.cli.evaluate import evaluate
 from epsball.cli.train import train
 from epsball.cli.verify import verify
@@ -28,6 +29,7 @@ app.command()(evaluate)
 app.command()(certify)
 app.command()(verify)
 app.command()(train)
+app.command()(corruptions)
 app.add_typer(leaderboard.app, name="leaderboard")
 app.add_typer(plugins.app, name="plugins")
 
