@@ -7,7 +7,7 @@ from epsball.registry import Registry
 
 SMALL = {"steps": 6, "queries": 20, "restarts": 2, "targets": 2, "rounds": 2, "coordinates": 8}
 SMALL |= {"epochs": 1, "seeds": 4, "batch": 2, "attack": "fgsm"}
-OTHER = {"hopskipjump": {"queries": 70, "probes": 8}}
+OTHER = {"hopskipjump": {"queries": 70, "probes": 8}, "boundary-walk": {"queries": 130}}
 APART = {"transfer", "substitute", "bpda"}
 """These need a surrogate or data, or skip the backward pass that the harness's tests count in."""
 

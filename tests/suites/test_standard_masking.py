@@ -98,20 +98,46 @@ def test_a_model_outside_torch_is_attacked_by_finite_differences(bare, short_squ
     assert result.robust.equal(bare.robust) and "gradient-estimated" in codes(result.flags)
 
 
-def test_a_black_box_with_flat_scores_is_attacked_from_its_labels(monkeypatch):
-    monkeypatch.setattr(masking, "FULL_QUERIES", 1000)
-    model, x = linear(2), 0.3 + 0.4 * pictures(8)
+@pytest.mark.parametrize(("norm", "eps"), [("Linf", 0.03), ("L1", 0.5)])
+def test_a_black_box_with_one_hot_scores_gets_the_white_box_figure(norm, eps, monkeypatch):
+    monkeypatch.setattr(masking, "FULL_QUERIES", 200)
+    monkeypatch.setattr(masking, "WALK_FACTORS", (15, 15))
+    data = labelled(model := linear(), 16)
     weight, bias = (parameter.detach().numpy() for parameter in model.parameters())
-    logits = model(x).detach()
-    radius = logits.diff().abs()[:, 0] / abs(weight[0] - weight[1]).sum()
 
     def call(_, x):
         scores = x.detach().flatten(1).numpy() @ weight.T + bias
         return torch.from_numpy(scores == scores.max(1, keepdims=True)).float()
 
-    data, eps = (x, logits.argmax(1)), 1.15 * float(radius.max())
-    result = evaluate(Around(nn.Identity(), call), data, suite="standard", eps=eps)
-    assert result.robust_accuracy == 0 and "flat-scores" in codes(result.flags)
+    settings = {"suite": "standard:effort=0.1", "norm": norm, "eps": eps}
+    white, black = (evaluate(m, data, **settings) for m in (model, Around(nn.Identity(), call)))
+    assert 0 < white.robust_accuracy < 0.8 and black.robust.equal(white.robust)
+    assert "flat-scores" in codes(black.flags)
+
+
+def test_a_front_that_is_flat_at_most_values_is_found_at_once(short_square):
+    """Only values above 0.45 count. Two images can raise all theirs that far, and two cannot."""
+    model = nn.Sequential(nn.Flatten(), nn.Linear(144, 2))
+    model[1].weight.data = torch.stack([torch.zeros(144), 1 + pictures(1, (144,))[0] / 9])
+    model[1].bias.data = torch.tensor([50.0, 0])
+    x = torch.full((4, *SHAPE), 0.22)
+    x[:, 0, 0], x[2:, 0, 1:] = 0.5, 0.1
+    clipped = Around(model, lambda model, x: model(((x - 0.45) * 10).clamp(0, 1)))
+    result = evaluate(clipped, (x, torch.zeros(4, dtype=torch.long)), suite="standard", eps=0.3)
+    assert result.robust.tolist() == [False, False, True, True]
+    assert codes(result.flags) == {"zero-gradients", "gradient-replaced"}
+
+
+def test_rounding_behind_a_step_that_mixes_pixels_is_attacked_at_its_thresholds(short_square):
+    """Five means of four pixels are each 0.05 short of rounding up, so that takes L2 0.224."""
+    model = nn.Sequential(nn.Flatten(), nn.Linear(36, 2))
+    model[1].weight.data = torch.stack([torch.zeros(36), torch.ones(36)])
+    model[1].bias.data = torch.tensor([4.5, 0])
+    x = 0.2 * pictures(4, SHAPE)
+    x[:, 0, :2, :10] = 0.45
+    pooled = Around(model, lambda model, x: model(nn.functional.avg_pool2d(x, 2).round()))
+    data = x, torch.zeros(4, dtype=torch.long)
+    assert evaluate(pooled, data, suite="standard", norm="L2", eps=0.24).robust_accuracy == 0
 
 
 def test_a_hidden_gradient_gets_square_at_its_full_budget():

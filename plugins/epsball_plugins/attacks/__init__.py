@@ -20,6 +20,8 @@ PLUGINS = {
     "simba": "simba:SimBA",
     "zoo": "zoo:ZerothOrder",
     "hopskipjump": "hopskipjump:HopSkipJump",
+    "rays": "rays:RayS",
+    "boundary-walk": "boundary_walk:BoundaryWalk",
     "transfer": "transfer:Transfer",
     "substitute": "substitute:SubstituteTransfer",
     "eot": "adaptive:EOT",

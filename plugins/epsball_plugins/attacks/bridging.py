@@ -16,6 +16,8 @@ CUTS = {"detach", "detach_", "data", "requires_grad_"}
 EXITS = {"numpy", "tolist", "item", "__array__"}
 STAIRS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn", "heaviside", "__floordiv__"}
 STAIRS |= {"floor_divide", "fake_quantize_per_tensor_affine", "fake_quantize_per_channel_affine"}
+THRESHOLDS = dict.fromkeys(("floor", "ceil", "trunc", "fix", "floordiv", "floor_divide"), 0.0)
+THRESHOLDS |= {"round": 0.5}
 FALLING = {"lt", "le", "less", "less_equal", "__lt__", "__le__"}
 RIPPLES = {"sin", "cos", "frac", "fmod", "remainder", "__mod__"}
 LAYERS = {"conv1d", "conv2d", "linear", "matmul", "__matmul__"}
@@ -85,7 +87,9 @@ class Bridge(TorchFunctionMode):
             source = first.clone()
             if "div" in name:
                 source = source / args[1]
-            result = _tied(func(first.detach().clone(), *args[1:], **kwargs), source)
+            result = _tied(
+                func(first.detach().clone(), *args[1:], **kwargs), self._ramp(name, source)
+            )
             return first.copy_(result) if name.endswith("_") and name[0] != "_" else result
         result = func(*args, **kwargs)
         if self._calm and name in RIPPLES:
@@ -94,6 +98,10 @@ class Bridge(TorchFunctionMode):
         if dropped and result.shape == first.shape:
             self._lost = -first if name in FALLING else first
         return result
+
+    def _ramp(self, name: str, source: Tensor) -> Tensor:
+        """What lends its gradient to the staircase `name` of `source`."""
+        return source
 
     def _rejoined(self, value: Any) -> Any:
         if not isinstance(value, Tensor) or isinstance(value, nn.Parameter):
@@ -109,6 +117,23 @@ class Bridge(TorchFunctionMode):
             self._lost = None
             return _tied(value, lost)
         return value
+
+
+class Thresholds(Bridge):
+    """Gives rounding a gradient only within about `width` of a level from where it jumps.
+
+    In L2 and L1 the budget then goes to the values that it can carry over a threshold.
+    """
+
+    def __init__(self, width: float) -> None:
+        super().__init__()
+        self._width, self.used = width, False
+
+    def _ramp(self, name: str, source: Tensor) -> Tensor:
+        if (threshold := THRESHOLDS.get(name.strip("_"))) is None:
+            return source
+        self.used, offset = True, source - threshold
+        return ((offset - offset.detach().round()) / self._width).sigmoid()
 
 
 class Bypass(Bridge):

@@ -7,12 +7,10 @@ import torch
 from torch import Tensor
 
 from epsball import GOALS, Attack, Count, Preparation, Search, Watch, per_row
-from epsball_plugins.attacks.starts import blocks
+from epsball_plugins.attacks.starts import GUIDES, blocks
 from epsball_plugins.attacks.steps import PROBE_VALUES
 
 START_TRIES = 100
-GUIDES = 500
-"""Labelled images from which a targeted walk may start."""
 PROBE_RADIUS = 0.01
 """As a share of the distance. The paper's 1 / dimensions drowns in float32 rounding."""
 HALVINGS = 8

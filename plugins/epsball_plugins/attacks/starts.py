@@ -6,6 +6,9 @@ from torch.nn.functional import interpolate
 
 from epsball import Search, per_row
 
+GUIDES = 500
+"""Images from which a search from labels may start towards a target."""
+
 
 def signs(search: Search, *shape: int) -> Tensor:
     """Random values of -1 and 1."""

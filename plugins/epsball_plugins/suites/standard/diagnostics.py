@@ -1,12 +1,14 @@
 """Tests whether a model's gradient can be trusted, by comparing it with finite differences."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from epsball import Search, Slope, Target, Threat
+from epsball import EpsballError, Lens, Search, Slope, Target, Threat
 from epsball_plugins.attacks.starts import signs
+from epsball_plugins.suites.standard.leaping import Front, behind_front
 
 SAMPLE = 6
 FINE_STEP, FINE_LENGTH = 1e-3, 0.05
@@ -15,6 +17,8 @@ COARSE_STEP, COARSE_LENGTH = 0.1, 0.4
 """Its most in units of eps, and in L2. Beyond that a deep network's honest gradient fades."""
 MOST_ERROR = 0.08
 LEAST_GAIN = 0.2
+LEAST_LIVE = 0.5
+"""The share of the values with a gradient at the first layer that must have one at the input."""
 USUAL_SPREAD = (1e-2, 2e2)
 """The range of clean logits, highest minus lowest, outside which cross-entropy stops working."""
 
@@ -26,12 +30,16 @@ class Agreement(NamedTuple):
     """Its relative error along random directions, over a very short step."""
     gain: float
     """The share of its promised gain that a longer step along it delivers."""
+    blind: bool = False
+    """Whether a step before the first layer is flat at most of the values that matter to it."""
 
     @property
     def fault(self) -> tuple[str, str] | None:
         """The flag that this deserves, if any."""
         if self.zero:
             return "zero-gradients", "the input gradient is zero or missing"
+        if self.blind:
+            return "zero-gradients", "a step before the first layer is flat at most input values"
         if self.error > MOST_ERROR or self.gain < LEAST_GAIN:
             return "wrong-gradients", "the input gradient disagrees with finite differences"
         return None
@@ -57,13 +65,20 @@ def check_gradient(search: Search, model: Target) -> Agreement:
     fine = min(FINE_STEP, FINE_LENGTH / point[0].numel() ** 0.5)
     point = point.clamp(fine, 1 - fine)
 
-    def slope_at(where: Tensor) -> Slope:
+    def slope_at(where: Tensor, lens: Lens | None = None) -> Slope:
         with model.same_draws():
-            return model.slope(where, lambda z, r: sample.goal[r].lead(z, rival[r]), rows)
+            seen = model.through(lens) if lens else model
+            return seen.slope(where, lambda z, r: sample.goal[r].lead(z, rival[r]), rows)
 
     here = slope_at(point)
     if not here.gradient.any():
         return Agreement(True, 1, 0)
+    live = here.gradient.count_nonzero()
+    sparse = live < LEAST_LIVE * point.numel()
+    if sparse and behind_front(sample.on(model), point[:1])[1] is not None:
+        with suppress(EpsballError, RuntimeError):
+            if live < LEAST_LIVE * slope_at(point, Front()).gradient.count_nonzero():
+                return Agreement(False, 0, 1, blind=True)
     noise = model.rounding * here.logits.abs().amax(1)
     if model.random:  # Draws that `same_draws` cannot fix are noise in every difference.
         noise = noise + 4 * (slope_at(point).loss - here.loss).abs().max()

@@ -49,6 +49,17 @@ class Front(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def behind_front(search: Search, images: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The logits, and what the first layer sees of `images`, if there is such a layer."""
+    lens, logits, seen = Front(), [], []
+    for part in images.split(search.model.batch_size):
+        with torch.no_grad():
+            logits.append(search.model.through(lens)(part))
+        if lens.seen is not None:
+            seen.append(lens.seen)
+    return torch.cat(logits), torch.cat(seen) if len(seen) == len(logits) else None
+
+
 class Curve(NamedTuple):
     """What the first layer sees of each level. Each table is (channels, LEVELS), flattened."""
 
@@ -65,28 +76,18 @@ class Curve(NamedTuple):
 
 def measure_curve(search: Search) -> Curve | None:
     """The curve, if it is the same at every position and is not a straight line."""
-    x, lens = search.x[:1], Front()
+    x = search.x[:1]
     probes = math.ceil(LEVELS / x.shape[2:].numel())
     if x.ndim < 3 or probes > MOST_PROBES or search.model.random:
         return None
 
-    def front(images: Tensor) -> Tensor | None:
-        parts = []
-        for part in images.split(search.model.batch_size):
-            with torch.no_grad():
-                search.model.through(lens)(part)
-            if lens.seen is None:
-                return None
-            parts.append(lens.seen)
-        return torch.cat(parts)
-
     grid = torch.linspace(0, 1, LEVELS, device=x.device, dtype=x.dtype)
     picks = torch.arange(x.numel(), device=x.device).view_as(x) * 2477 % LEVELS
-    trial = front(scattered := grid[picks])
+    _, trial = behind_front(search, scattered := grid[picks])
     if trial is None or _straight(scattered, trial):
         return None
     ramp = grid.repeat(2 * probes)[: probes * x.shape[2:].numel()].view(probes, 1, *x.shape[2:])
-    table = front(ramp.expand(-1, x.shape[1], *x.shape[2:]).contiguous())
+    _, table = behind_front(search, ramp.expand(-1, x.shape[1], *x.shape[2:]).contiguous())
     assert table is not None
     table = table.transpose(0, 1).flatten(1)[:, :LEVELS]
     changes = table.diff(dim=1) != 0

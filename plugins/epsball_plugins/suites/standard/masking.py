@@ -4,17 +4,20 @@ import math
 from contextlib import suppress
 
 import torch
+from torch import Tensor
 
 from epsball import EpsballError, Lens, Search, Shard
-from epsball_plugins.attacks.bridging import Bridge, Bypass
-from epsball_plugins.attacks.hopskipjump import HopSkipJump
+from epsball_plugins.attacks.boundary_walk import BoundaryWalk
+from epsball_plugins.attacks.bridging import Bridge, Bypass, Thresholds
 from epsball_plugins.attacks.random_search import RandomSearch
+from epsball_plugins.attacks.rays import RayS
 from epsball_plugins.attacks.sparse_rs import SparseRandomSearch
 from epsball_plugins.attacks.square import Square
 from epsball_plugins.attacks.starts import signs
-from epsball_plugins.suites.standard.climbing import Climber
+from epsball_plugins.suites.standard.climbing import Climber, climb
 from epsball_plugins.suites.standard.diagnostics import spread_over
 from epsball_plugins.suites.standard.estimating import Estimate
+from epsball_plugins.suites.standard.leaping import behind_front
 from epsball_plugins.suites.standard.pairs import Pairs, Recorder
 from epsball_plugins.suites.standard.schedule import POLISH
 
@@ -25,7 +28,13 @@ FULL_QUERIES = 5000
 CLEARLY = 1.25
 """One search beats another when it removes this many times as much margin."""
 ESTIMATED_STEPS = 3
-NUDGE = 0.003
+THRESHOLD_WIDTHS = 0.1, 0.05, 0.025
+NUDGE, NUDGES = 0.003, 6
+FLAT_SHARE = 0.25
+WALK_VALUES, WALK_FACTORS = 100, (2, 20)
+"""The walk gets the queries of a full random search for each so many values, within limits."""
+UNSUITED = EpsballError, RuntimeError, TypeError, ValueError, IndexError
+"""A lens is a guess, and may not suit the model. The others and Square still run."""
 
 
 def choose_repair(search: Search) -> Lens | None:
@@ -39,8 +48,7 @@ def choose_repair(search: Search) -> Lens | None:
     }
     gains = {}
     for name, lens in lenses.items():
-        # A lens is a guess, and may not suit the model. The others and Square still run.
-        with suppress(EpsballError, RuntimeError, TypeError, ValueError, IndexError):
+        with suppress(*UNSUITED):
             gains[name] = Climber(sample, lens).rehearse()
     best = max(gains, key=gains.__getitem__, default="own")
     if lenses[best] is not None:
@@ -71,8 +79,10 @@ def random_search_wins(pairs: Pairs, effort: float) -> bool:
 
 
 def search_without_gradients(shard: Shard, pairs: Pairs, effort: float) -> None:
-    """Measured gradients where they beat the repaired ones, then a full random search."""
+    """Measured gradients where they beat the repaired ones, a full random search, then labels."""
     search = pairs.search
+    if search.threat.norm in ("L1", "L2"):
+        _climb_thresholds(shard, search, effort)
     with shard.stage("estimated gradients"):
         lens = Estimate(search.threat, search.model.tuned())
         examples = search.open.nonzero()[:, 0]
@@ -88,29 +98,54 @@ def search_without_gradients(shard: Shard, pairs: Pairs, effort: float) -> None:
                 _climb_measured(search.remaining(), lens, effort)
     queries = math.ceil(FULL_QUERIES * max(1, effort))
     shard.attack(*_random_search(search, queries))
+    if shard.open:
+        _search_from_labels(shard, search, queries)
+
+
+def _climb_thresholds(shard: Shard, search: Search, effort: float) -> None:
+    """Searches again wherever the model rounds, even behind a step that mixes pixels."""
+    for width in THRESHOLD_WIDTHS:
+        lens, suits = Thresholds(width), False
+        if not (left := search.remaining()):
+            return
+        with shard.stage("diagnostics"), suppress(*UNSUITED):
+            Climber(left[:1], lens).rehearse()
+            suits = lens.used
+        if not suits:
+            return
+        climb(shard, left, lens, effort)
+
+
+def _search_from_labels(shard: Shard, search: Search, queries: int) -> None:
+    """On the rows whose scores are flat, or on all if that is so of many."""
     with shard.stage("diagnostics"):
-        flat = _with_flat_scores(search.remaining())
-    if flat and search.threat.norm in HopSkipJump.norms:
+        flat = _flat_scores(search)
+    usual, before = bool(flat.sum() >= FLAT_SHARE * len(search)), shard.open
+    chosen = search[flat | usual]
+    if search.threat.norm in RayS.norms and chosen.open.any():
+        shard.attack(RayS(queries), "rays", only=chosen)
+    if chosen.open.any():
+        factor = min(max(search.x[0].numel() // WALK_VALUES, WALK_FACTORS[0]), WALK_FACTORS[1])
+        shard.attack(BoundaryWalk(factor * queries).guided(search.x), "boundary-walk", only=chosen)
+    if usual or shard.open < before:
         search.flag(
             "flat-scores",
-            "the scores do not move, so the search also worked from labels alone. That is weaker, "
-            "and the figure may be too high. Return unrounded logits",
-        )
-        shard.attack(HopSkipJump(2 * queries), "hopskipjump", only=flat)
-    elif flat:
-        search.flag(
-            "flat-scores",
-            f"the scores do not move, and no attack in {search.threat.norm} works from labels "
-            "alone, so the figure may be far too high. Return unrounded logits",
+            "the scores are rounded or one-hot, so the search also worked from labels alone. That "
+            "is weaker, and the figure may be too high. Return unrounded logits",
         )
 
 
-def _with_flat_scores(search: Search) -> Search:
-    """The rows whose margin is just the same a little way off, as rounded or one-hot ones are."""
-    nearby = (search.x + NUDGE * signs(search, *search.x.shape)).clamp(0, 1)
-    with torch.no_grad():
-        here, there = (search.goal.margin(search.model(x)) for x in (search.x, nearby))
-    return search[here == there]
+def _flat_scores(search: Search) -> Tensor:
+    """Whether each row's margin comes out just the same for two nearby inputs."""
+    flat = torch.zeros_like(search.open)
+    for row in range(len(search)):
+        copies = search[flat.new_full((NUDGES,), row, dtype=torch.long)]
+        nearby = (copies.x + NUDGE * signs(search, *copies.x.shape)).clamp(0, 1)
+        logits, seen = behind_front(search, nearby)
+        margins, seen = copies.goal.margin(logits), (nearby if seen is None else seen).flatten(1)
+        # Where the first layer saw no change, the input was rounded or clipped, not the scores.
+        flat[row] = ((margins[:, None] == margins) & (seen[:, None] != seen).any(2)).any()
+    return flat
 
 
 def _random_search(search: Search, queries: int) -> tuple[RandomSearch, str]:
