@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from epsball.records.plots import plotted
+from epsball.records.plots import COLUMN, plotted
 from epsball.records.run import RunRecord
+from epsball.reporting.text import shortened
 
 
 def radius_table(radius: Tensor) -> list[tuple[float, float]]:
@@ -22,7 +23,8 @@ def radius_table(radius: Tensor) -> list[tuple[float, float]]:
 
 def plot_radii(radius: Tensor, record: RunRecord, path: Path) -> None:
     radii = np.concatenate([[0], np.sort(radius[radius > 0].cpu().numpy())])
-    with plotted(path, (6, 4), f"{record.model.name}, {len(radius):,} examples") as axes:
+    title = f"{shortened(record.model.name)}, {len(radius):,} examples"
+    with plotted(path, (COLUMN, 2.6), title) as axes:
         axes.step(radii, 100 * np.arange(len(radii))[::-1] / len(radius), where="post")
         axes.set(xlabel=f"{record.threat.norm} radius", ylabel="Certified accuracy (%)")
         axes.set(xlim=(0, None), ylim=(0, 100))

@@ -78,7 +78,8 @@ class Report(ABC):
 def inline(figure: Figure) -> str:
     """A plot as an HTML image."""
     content = base64.b64encode(rendered(figure, "png")).decode()
-    return f'<img src="data:image/png;base64,{content}" width="{120 * figure.get_figwidth():.0f}">'
+    width = 120 * figure.get_figwidth()
+    return f'<img src="data:image/png;base64,{content}" width="{width:.0f}" alt="A plot">'
 
 
 def check_destination(out: Out, plot_format: str) -> Path:

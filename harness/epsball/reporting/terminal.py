@@ -18,7 +18,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, numbers: int
     """A table whose last `numbers` columns are aligned to the right."""
     words = len(headers) - numbers
     columns = [
-        Column(header, justify="left" if place < words else "right", overflow="fold")
+        Column(printable(header), justify="left" if place < words else "right", overflow="fold")
         for place, header in enumerate(headers)
     ]
     made = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
