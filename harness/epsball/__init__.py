@@ -65,7 +65,10 @@ if TYPE_CHECKING:
     from epsball.rows import lowest_of_each as lowest_of_each
     from epsball.rows import per_row as per_row
     from epsball.rows import sort_rows_ as sort_rows_
+    from epsball.studies.compare import compare as compare
     from epsball.studies.corruptions import corruptions as corruptions
+    from epsball.studies.pictures import pictures as pictures
+    from epsball.studies.table import table as table
     from epsball.target.counted import Pull as Pull
     from epsball.target.counted import Target as Target
     from epsball.target.engines import Lens as Lens
@@ -125,6 +128,9 @@ else:
         "training.train": "Trained train",
         "corruption": "Corruption",
         "studies.corruptions": "corruptions",
+        "studies.compare": "compare",
+        "studies.pictures": "pictures",
+        "studies.table": "table",
     }
     _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}
     __all__ = sorted(_HOMES)

@@ -25,7 +25,15 @@ AttackFunction = Callable[[nn.Module, Tensor, Tensor, Threat], Tensor]
 
 
 @dataclass(frozen=True)
-class Attack(Options, ABC):
+class Method(Options):
+    """What every kind of plugin has."""
+
+    paper: ClassVar[str | None] = None
+    """Where it is described, as a web address without its scheme."""
+
+
+@dataclass(frozen=True)
+class Attack(Method, ABC):
     """Searches for breaks. Only the referee decides whether it found any."""
 
     norms: ClassVar[Sequence[str]] = ("Linf", "L2")
@@ -37,8 +45,6 @@ class Attack(Options, ABC):
     """Whether it may return points beyond eps, which then count as no break."""
     tuned: ClassVar[bool] = True
     """Whether it searches on a faster copy of the model, once that is shown to match."""
-    paper: ClassVar[str | None] = None
-    """Where it is described, as a web address without its scheme."""
 
     def prepare(self, preparation: Preparation) -> Attack:
         """Works once a run, apart from the test examples. Returns the attack that then runs."""
@@ -58,7 +64,7 @@ class Attack(Options, ABC):
 
 
 @dataclass(frozen=True)
-class Suite(Options, ABC):
+class Suite(Method, ABC):
     """Schedules methods over one shard of examples."""
 
     version: ClassVar[int]
@@ -84,7 +90,7 @@ class Suite(Options, ABC):
 
 
 @dataclass(frozen=True)
-class Certifier(Options, ABC):
+class Certifier(Method, ABC):
     """Proves that examples have no break. The harness holds its claims against the attacks'."""
 
     norms: ClassVar[Sequence[str]] = ("Linf", "L2")
@@ -130,7 +136,7 @@ class VotingCertifier(Certifier):
 
 
 @dataclass(frozen=True)
-class Model(Options, ABC):
+class Model(Method, ABC):
     """Builds a classifier that takes images in [0, 1] and returns logits."""
 
     trained: ClassVar[bool] = False
@@ -145,7 +151,7 @@ class Model(Options, ABC):
 
 
 @dataclass(frozen=True)
-class Dataset(Options, ABC):
+class Dataset(Method, ABC):
     """Labelled images, and the threat that they are usually evaluated under."""
 
     classes: ClassVar[int]
@@ -156,9 +162,13 @@ class Dataset(Options, ABC):
     def load(self, split: Literal["train", "test"], n: int | None) -> object:
         """At least the first `n` examples, or all of them, in a form that `evaluate` takes."""
 
+    def class_names(self) -> Sequence[str] | None:
+        """In the order of the labels. Pictures show them."""
+        return None
+
 
 @dataclass(frozen=True)
-class TrainingDefense(Options):
+class TrainingDefense(Method):
     """A batch loss, and optional steps around the update. It has no loop of its own."""
 
     def loss(self, batch: Batch) -> Tensor:

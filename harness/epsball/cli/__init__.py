@@ -11,8 +11,11 @@ import typer
 
 from epsball.cli import leaderboard, plugins
 from epsball.cli.certify import certify
+from epsball.cli.compare import compare
 from epsball.cli.corruptions import corruptions
 from epsball.cli.evaluate import evaluate
+from epsball.cli.pictures import pictures
+from epsball.cli.table import table
 from epsball.cli.train import train
 from epsball.cli.verify import verify
 from epsball.errors import EpsballError
@@ -30,6 +33,9 @@ app.command()(certify)
 app.command()(verify)
 app.command()(train)
 app.command()(corruptions)
+app.command()(compare)
+app.command()(pictures)
+app.command()(table)
 app.add_typer(leaderboard.app, name="leaderboard")
 app.add_typer(plugins.app, name="plugins")
 

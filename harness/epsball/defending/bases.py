@@ -8,13 +8,14 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from epsball.options import Options, Several, Share
+from epsball.methods import Method
+from epsball.options import Several, Share
 
 State = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Transformation(Options, ABC):
+class Transformation(Method, ABC):
     """Changes each image before the model sees it."""
 
     random: ClassVar[bool] = False
@@ -60,7 +61,7 @@ class Lessons(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Detector(Options, ABC):
+class Detector(Method, ABC):
     """Scores how suspicious each input is. The harness sets the threshold, on other images."""
 
     reference_images: ClassVar[int] = 2000

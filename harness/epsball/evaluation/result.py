@@ -1,9 +1,12 @@
 """What `evaluate` and `certify` return."""
 
+from __future__ import annotations
+
 import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -14,10 +17,21 @@ from epsball.evaluation.detection import plot_roc
 from epsball.evaluation.pictures import save_pictures
 from epsball.evaluation.referee import Verdict
 from epsball.intervals import interval
-from epsball.records.run import VERDICT_LETTERS, Cost, DetectionRecord, RunRecord, Stage
+from epsball.records.run import (
+    VERDICT_LETTERS,
+    VERDICT_NAMES,
+    Cost,
+    DetectionRecord,
+    RunRecord,
+    Stage,
+)
 from epsball.reporting.radii import plot_radii
+from epsball.reporting.result import as_html
 from epsball.threat.ball import Threat
 from epsball.threat.props import build_threat
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -145,6 +159,17 @@ class Result:
         return self._joined("adversarial")
 
     @cached_property
+    def labels(self) -> Tensor | None:
+        """Each example's true class. Some stored runs do not hold them."""
+        return self._joined("y") if "y" in self._shards[0] else None
+
+    def adversarial_of(self, index: Tensor) -> Tensor:
+        """The rows `index` of `adversarial`, without reading the others."""
+        places = (divmod(row, self.record.shard_size) for row in index.tolist())
+        rows = [self._shards[number]["adversarial"][place] for number, place in places]
+        return torch.stack(rows).to(self._device)
+
+    @cached_property
     def distance(self) -> Tensor:
         """The smallest checked perturbation: 0 if misclassified when clean, inf if none."""
         return self._joined("distance")
@@ -172,6 +197,27 @@ class Result:
         first = self._shards[0]["adversarial"]
         scenes = first[self.broken[: len(first)].cpu()]
         save_pictures(Path(folder), self.threat.norm, self.artwork, scenes)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row an example: its label, predicted class, verdict and distance, and more."""
+        import pandas as pd
+
+        columns = {
+            "label": self.labels,
+            "predicted": self._joined("predicted") if "predicted" in self._shards[0] else None,
+            "target": self.target,
+            "verdict": self.verdicts,
+            "robust": self.robust if self.record.target is None else None,
+            "distance": self.distance,
+            "radius": self.radius,
+            "queries": self.queries,
+        }
+        frame = pd.DataFrame({k: c.cpu().numpy() for k, c in columns.items() if c is not None})
+        frame["verdict"] = pd.Categorical.from_codes(frame["verdict"], pd.Index(VERDICT_NAMES))
+        return frame.rename_axis("example")
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
 
     def _joined(self, name: str) -> Tensor:
         return torch.cat([shard[name] for shard in self._shards]).to(self._device)

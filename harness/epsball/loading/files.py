@@ -47,9 +47,7 @@ def read_files(spec: str, split: str, framing: Framing | None) -> tuple[Any, lis
         return _arrays(path, split), None
     reading = options.build(path.name, _Reading, options.split(f":{given}")[1])
     assert isinstance(reading, _Reading)
-    beside = (path if path.is_dir() else path.parent) / CLASS_LIST
-    class_list = reading.classes or (beside if beside.is_file() else None)
-    classes = read_classes(class_list) if class_list else None
+    classes = listed_classes(spec)
     if path.is_dir():
         folder = _split_folder(path, split)
         files = folder_files(folder, classes)
@@ -63,6 +61,14 @@ def read_files(spec: str, split: str, framing: Framing | None) -> tuple[Any, lis
     else:
         raise EpsballError(f"{path} is not an .npz, a .csv or a folder of class folders.")
     return reading.following(framing).pictures(files), None if classes or numbered else order
+
+
+def listed_classes(spec: str) -> list[str] | None:
+    """The names in the class list that the data's options give, or that lies beside it."""
+    path, given = _split(spec)
+    named = options.split(f":{given}")[1].get("classes")
+    beside = (path if path.is_dir() else path.parent) / CLASS_LIST
+    return read_classes(Path(named or beside)) if named or beside.is_file() else None
 
 
 def _split(spec: str) -> tuple[Path, str]:

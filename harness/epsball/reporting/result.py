@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 from epsball.records.run import VERDICT_NAMES, RunRecord
 from epsball.reporting.radii import radius_table
+from epsball.reporting.tables import PERCENT, Cell, Column, Table
 from epsball.reporting.terminal import console, table
 from epsball.reporting.text import duration, printable
+from epsball.threat.props import build_threat
 
 if TYPE_CHECKING:
     from epsball.evaluation.result import Result
@@ -36,17 +38,8 @@ def show(result: Result) -> None:
     def line(text: str, style: str | None = None) -> None:
         screen.print(printable(text), style=style, soft_wrap=True)
 
-    search = f"suite {record.suite}" if record.suite else "plain attacks"
-    search = search if record.attacked else "no attack"
-    if record.target is not None:
-        search += f", target {record.target}"
-    line(
-        f"{record.model.name} on {result.n:,} examples of {record.data.name}, {result.threat}, "
-        f"{search}, {record.environment.device}"
-    )
-    if defenses := [*record.defenses, *filter(None, [record.detection])]:
-        line(f"Defended by {', then '.join(map(str, defenses))}")
-    line("")
+    for text in (*_heading(result), ""):
+        line(text)
     rows = _stage_rows(record)
     screen.print(
         table(list(rows[0]), [list(row.values()) for row in rows], numbers=len(rows[0]) - 1)
@@ -74,6 +67,47 @@ def show(result: Result) -> None:
         line(f"Stored in {result.folder}")
     elif result.artwork is not None:
         line("To keep a picture of the artwork, give --out.")
+
+
+def as_html(result: Result) -> str:
+    """For a notebook: the figures, the flags and the stages."""
+    record, (low, high) = result.record, result.interval
+    bounded = f"{low:.2%} to {high:.2%}"
+    figures: list[tuple[str, Cell, Cell]] = [("Clean accuracy", result.clean_accuracy, None)]
+    if record.target is not None:
+        figures.append(("Success rate", result.success_rate, bounded))
+    elif record.attacked:
+        figures.append(("Robust accuracy", result.robust_accuracy, bounded))
+    if result.certified_accuracy is not None:
+        figures.append(
+            ("Certified", result.certified_accuracy, None if record.attacked else bounded)
+        )
+    columns = Column("figure", ""), Column("value", "", PERCENT), Column("interval", "95% interval")
+    title, *notes = _heading(result)
+    notes += [*_success_lines(result), *_defense_lines(record)]
+    notes += [*(f"Flag: {flag}" for flag in result.flags), *(f"Note: {n}" for n in result.notes)]
+    rows = _stage_rows(record)
+    headers = [Column(key, key, str if place else None) for place, key in enumerate(rows[0])]
+    stages = Table("stages", "Stages", headers, [list(row.values()) for row in rows])
+    return Table("result", title, columns, figures, notes).html() + stages.html()
+
+
+def _heading(result: Result) -> Iterator[str]:
+    record = result.record
+    search = f"suite {record.suite}" if record.suite else "plain attacks"
+    search = search if record.attacked else "no attack"
+    if record.target is not None:
+        search += f", target {record.target}"
+    yield f"{record.model.name} on {scope(record)}, {search}, {record.environment.device}"
+    if defenses := [*record.defenses, *filter(None, [record.detection])]:
+        yield f"Defended by {', then '.join(map(str, defenses))}"
+
+
+def scope(record: RunRecord) -> str:
+    """The examples and the threat, for a title."""
+    source = f" of {record.data.name}" if record.data.name else ""
+    threat = build_threat(record.threat.norm, record.threat.eps)
+    return f"{record.data.n:,} example{'s' * (record.data.n != 1)}{source}, {threat}"
 
 
 def _headline(result: Result) -> str:

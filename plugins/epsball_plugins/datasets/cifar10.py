@@ -12,6 +12,7 @@ from epsball_plugins.datasets.stored import Arrays, Split, Stored, read_npz
 
 ARCHIVE, UNPACKED = Path("cifar-10-python.tar.gz"), "cifar-10-batches-py"
 BATCHES = {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]}
+NAMES = "airplane automobile bird cat deer dog frog horse ship truck"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class CIFAR10(Stored):
             "cec8a24a1e92aa2ecaa0bbd3dbfa86bf6cd8759fbd209a832824c8cf0afca9d5",
         ),
     }
+
+    def class_names(self) -> list[str]:
+        return NAMES.split()
 
     def remotes(self, split: Split) -> list[Remote]:
         from torchvision.datasets import CIFAR10 as source

@@ -9,6 +9,16 @@ from epsball_plugins.datasets.download import Remote
 from epsball_plugins.datasets.stored import Arrays, Split, Stored, checked
 
 ARCHIVE = Path("cifar-100-python.tar.gz")
+NAMES = """
+apple aquarium_fish baby bear beaver bed bee beetle bicycle bottle bowl boy bridge bus butterfly
+camel can castle caterpillar cattle chair chimpanzee clock cloud cockroach couch crab crocodile cup
+dinosaur dolphin elephant flatfish forest fox girl hamster house kangaroo keyboard lamp lawn_mower
+leopard lion lizard lobster man maple_tree motorcycle mountain mouse mushroom oak_tree orange
+orchid otter palm_tree pear pickup_truck pine_tree plain plate poppy porcupine possum rabbit
+raccoon ray road rocket rose sea seal shark shrew skunk skyscraper snail snake spider squirrel
+streetcar sunflower sweet_pepper table tank telephone television tiger tractor train trout tulip
+turtle wardrobe whale willow_tree wolf woman worm
+"""
 
 
 @dataclass(frozen=True)
@@ -18,6 +28,9 @@ class CIFAR100(Stored):
     classes = 100
     threats = Threat("Linf", "8/255"), Threat("L2", 0.5)
     title = "CIFAR-100"
+
+    def class_names(self) -> list[str]:
+        return [name.replace("_", " ") for name in NAMES.split()]
 
     def remotes(self, split: Split) -> list[Remote]:
         from torchvision.datasets import CIFAR100 as source

@@ -12,6 +12,7 @@ from epsball_plugins.datasets.stored import Arrays, Split, Stored, checked
 
 RAW = Path("MNIST", "raw")
 PREFIXES = {"train": "train", "test": "t10k"}
+CLOTHES = "T-shirt/top,trouser,pullover,dress,coat,sandal,shirt,sneaker,bag,ankle boot"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ class FashionMNIST(Stored):
     classes = 10
     threats = (Threat("Linf", 0.1),)
     title = "Fashion-MNIST"
+
+    def class_names(self) -> list[str]:
+        return CLOTHES.split(",")
 
     def remotes(self, split: Split) -> list[Remote]:
         return _remotes("FashionMNIST", split)
