@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from epsball.errors import Unsupported as Unsupported
     from epsball.evaluation.certify import certify as certify
     from epsball.evaluation.evaluate import evaluate as evaluate
+    from epsball.evaluation.ladder import Ladder as Ladder
     from epsball.evaluation.preparation import Preparation as Preparation
     from epsball.evaluation.progress import Progress as Progress
     from epsball.evaluation.referee import Verdict as Verdict
@@ -69,6 +70,8 @@ if TYPE_CHECKING:
     from epsball.studies.corruptions import corruptions as corruptions
     from epsball.studies.pictures import pictures as pictures
     from epsball.studies.table import table as table
+    from epsball.studies.curve import Curves as Curves
+    from epsball.studies.curve import curve as curve
     from epsball.target.counted import Pull as Pull
     from epsball.target.counted import Target as Target
     from epsball.target.engines import Lens as Lens
@@ -94,6 +97,7 @@ else:
         "errors": "EpsballError PluginError Unsupported",
         "evaluation.certify": "certify",
         "evaluation.evaluate": "evaluate",
+        "evaluation.ladder": "Ladder",
         "evaluation.preparation": "Preparation",
         "evaluation.progress": "Progress",
         "evaluation.referee": "Verdict",
@@ -115,6 +119,7 @@ else:
         "reporting.report": "Report",
         "reporting.tables": "Table",
         "rows": "assign lowest_of_each per_row sort_rows_",
+        "studies.curve": "Curves curve",
         "target.counted": "Pull Target",
         "target.engines": "Lens",
         "threat.ball": "Region Threat",

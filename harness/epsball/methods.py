@@ -14,6 +14,7 @@ from epsball.options import Options
 from epsball.threat.ball import Threat
 
 if TYPE_CHECKING:
+    from epsball.evaluation.ladder import Ladder
     from epsball.evaluation.preparation import Preparation
     from epsball.evaluation.search import Search
     from epsball.evaluation.shard import Shard
@@ -79,6 +80,13 @@ class Suite(Method, ABC):
     @abstractmethod
     def run(self, shard: Shard) -> None:
         """Attacks the shard's open examples."""
+
+    def sweep(self, ladder: Ladder) -> bool:
+        """For a curve: may search all the budgets at once, and returns whether it has.
+
+        If not, `run` gets each budget in turn, with the survivors of the one below.
+        """
+        return False
 
     def expected_passes(self, classes: int) -> float | None:
         """Roughly what one surviving example costs. Only the progress bar uses it."""

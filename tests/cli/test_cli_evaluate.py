@@ -112,7 +112,8 @@ def test_an_error_is_one_line_and_exit_2(cli, arguments, message):
 @pytest.mark.parametrize("model", ["interrupted", "interrupted_in_a_library"])
 def test_ctrl_c_is_clean_and_the_folder_can_be_used_again(cli, model):
     code, out, err = cli("evaluate", f"net.py:{model}", *QUICK, "--out", "run")
-    assert (code, out, err.split()) == (130, "", ["imported"])
+    assert (code, out, err.split()[:2]) == (130, "", ["imported", "Stopped."])
+    assert "Traceback" not in err
     assert cli("evaluate", "net.py:plain", *QUICK, "--out", "run")[0] == 0
 
 

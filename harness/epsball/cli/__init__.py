@@ -1,9 +1,7 @@
 """The `epsball` command. A command imports torch only once it runs, so help is instant."""
 
-import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Annotated
 
@@ -13,13 +11,15 @@ from epsball.cli import leaderboard, plugins
 from epsball.cli.certify import certify
 from epsball.cli.compare import compare
 from epsball.cli.corruptions import corruptions
+from epsball.cli.curve import curve
 from epsball.cli.evaluate import evaluate
 from epsball.cli.pictures import pictures
 from epsball.cli.table import table
+from epsball.cli.output import news_to_stderr
+from epsball.cli.stopping import clean_stops, complain
 from epsball.cli.train import train
 from epsball.cli.verify import verify
 from epsball.errors import EpsballError
-from epsball.reporting.text import printable
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -31,6 +31,7 @@ app = typer.Typer(
 app.command()(evaluate)
 app.command()(certify)
 app.command()(verify)
+app.command()(curve)
 app.command()(train)
 app.command()(corruptions)
 app.command()(compare)
@@ -57,31 +58,10 @@ def _about(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exits 0 on success, 1 if a check fails, 2 on an error to mend, and 130 on Ctrl-C."""
+    """Exits 0 on success, 1 if a check fails, 2 on an error to mend, and 128 + a signal."""
     try:
-        with _clean_interrupts():
+        with clean_stops(), news_to_stderr():
             app(arguments, prog_name="epsball")
     except EpsballError as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        complain(f"Error: {error}", error)
         sys.exit(2)
-
-
-@contextmanager
-def _clean_interrupts() -> Iterator[None]:
-    """Ctrl-C in the middle of importing torch can surface as any error at all."""
-    pressed = False
-
-    def interrupt(number: int, frame: object) -> None:
-        nonlocal pressed
-        pressed = True
-        raise KeyboardInterrupt
-
-    before = signal.signal(signal.SIGINT, interrupt)
-    try:
-        yield
-    except BaseException:
-        if pressed:
-            sys.exit(130)
-        raise
-    finally:
-        signal.signal(signal.SIGINT, before)

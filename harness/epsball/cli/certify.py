@@ -8,7 +8,8 @@ from epsball.errors import EpsballError
 
 
 @taking(
-    f"model {MODEL_OPTIONS} clean_accuracy dataset norm eps certifier {RUN_OPTIONS} out as_json"
+    f"model {MODEL_OPTIONS} clean_accuracy dataset norm eps certifier {RUN_OPTIONS} "
+    "shard_size workers out as_json"
 )
 def certify(**options: Any) -> None:
     """Prove a lower bound on robust accuracy, with no attack."""

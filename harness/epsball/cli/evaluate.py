@@ -9,8 +9,9 @@ from typing import Annotated, Any, TypeVar
 from typer import Argument, Option
 
 import epsball
-from epsball.cli.output import AsJson, BatchSize, Device, chatter_to_stderr, say_json
+from epsball.cli.output import AsJson, BatchSize, Device, WorkerCount, chatter_to_stderr, say_json
 from epsball.errors import EpsballError
+from epsball.workers.launcher import leads, team_of
 
 DEMO_MODEL, DEMO_DATA, DEMO_EXAMPLES = "mnist-robust", "mnist", 1000
 MODEL_OPTIONS = "weights weights_key trust_code mean std output threshold"
@@ -88,8 +89,13 @@ def evaluate(
     seed: Annotated[int, Option(help="Fixes every draw.")] = 0,
     device: Device = None,
     batch_size: BatchSize = None,
+    shard_size: Annotated[
+        int | None, Option(help="How many examples are attacked, stored and resumed together.")
+    ] = None,
+    workers: WorkerCount = None,
     out: Annotated[
-        Path | None, Option(help="A folder for the record and the adversarial inputs.")
+        Path | None,
+        Option(help="A folder for the record and the adversarial inputs. A run there resumes."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -114,6 +120,8 @@ def keywords(options: dict[str, Any]) -> dict[str, Any]:
     """Options of the command `evaluate`, as keywords of `epsball.evaluate`."""
     found = {KEYWORDS.get(name, name): value for name, value in options.items()}
     found |= {name: _numbers(f"--{name}", found[name]) for name in ("mean", "std") if name in found}
+    if "workers" in found:
+        found["workers"] = team_of(found["workers"])
     return found | ({"attacks": found["attacks"] or None} if "attacks" in found else {})
 
 
@@ -138,6 +146,8 @@ def run_and_report(
         )
     with chatter_to_stderr(), progress_bar() as progress:
         result = run(model, dataset, progress=progress, **options)
+    if not leads(options["workers"]):
+        return
     if as_json:
         say_json(summary(result))
     else:

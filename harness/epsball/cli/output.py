@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -21,19 +22,22 @@ Device = Annotated[
     str | None, typer.Option(help="cpu, cuda or cuda:N. By default a GPU, where there is one.")
 ]
 BatchSize = Annotated[int | None, typer.Option(help="The most images in one call of the model.")]
+WorkerCount = Annotated[
+    int | None, typer.Option(help="How many processes share the work; one GPU each, if several.")
+]
 ReportFolder = Annotated[
     Path | None, typer.Option("--out", help="A folder for the tables and the plots.")
 ]
 PlotFormat = Annotated[str, typer.Option(help="png, svg or pdf.")]
 
 
-def deliver(make: Callable[[], "Report"], as_json: bool) -> None:
+def deliver(make: Callable[[], "Report"], as_json: bool, aloud: bool = True) -> None:
     """Makes a report with standard output kept clear, and prints it."""
     with chatter_to_stderr():
         report = make()
-    if as_json:
+    if aloud and as_json:
         say_json(report.summary())
-    else:
+    elif aloud:
         report.show()
 
 
@@ -58,6 +62,20 @@ def chatter_to_stderr() -> Iterator[None]:
         _flush()
         os.dup2(stdout, 1)
         os.close(stdout)
+
+
+@contextmanager
+def news_to_stderr() -> Iterator[None]:
+    """Shows what epsball logs, such as that a run has resumed."""
+    log, handler = logging.getLogger("epsball"), logging.StreamHandler()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
 def _flush() -> None:

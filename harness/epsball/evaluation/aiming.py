@@ -23,7 +23,7 @@ GIVEN: Final = "given"
 class Aim:
     target: TargetRecord = None
     """As a record stores it: a class, `random`, `least-likely`, or `given` for one an example."""
-    _each: Tensor | None = None
+    each: Tensor | None = None
     """The given classes, or for `random` a uniform draw for each example."""
 
     @property
@@ -33,8 +33,8 @@ class Aim:
     @property
     def highest(self) -> int:
         """The highest class that it names."""
-        if self.target == GIVEN and self._each is not None:
-            return int(self._each.max())
+        if self.target == GIVEN and self.each is not None:
+            return int(self.each.max())
         return self.target if isinstance(self.target, int) else 0
 
     def goal(self, y: Tensor, start: int, classes: int) -> Goal:
@@ -43,9 +43,9 @@ class Aim:
             return Untargeted(y)
         if isinstance(self.target, int):
             return Targeted(y, torch.full_like(y, self.target))
-        if self._each is None:
+        if self.each is None:
             return LeastLikely(y, y)
-        each = self._each[start : start + len(y)].to(y.device)
+        each = self.each[start : start + len(y)].to(y.device)
         if self.target == RANDOM:
             each = (y + 1 + (each * (classes - 1)).long()) % classes
         return Targeted(y, each)

@@ -33,7 +33,4 @@ def certify(
     """
     if settings.keys() & {"suite", "attacks"}:
         raise EpsballError("certify runs no attack. For both, use evaluate with certifier=.")
-    result = evaluate(model, data, suite=NO_ATTACKS, certifier=certifier, **settings)
-    if result.folder and result.radius is not None:
-        result.plot_radii(result.folder / "certified.png")
-    return result
+    return evaluate(model, data, suite=NO_ATTACKS, certifier=certifier, **settings)

@@ -1,7 +1,9 @@
 """Checks on a run as a whole: a plausible clean accuracy, and a search that had converged."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple, Self
 
 from epsball.errors import EpsballError
 from epsball.intervals import interval
@@ -33,14 +35,14 @@ def check_chance(findings: Findings, accuracy: float, n: int, classes: int) -> N
         findings.flag("near-chance", f"the clean accuracy is only {accuracy:.1%}. {HINT}")
 
 
-class Convergence:
+class Convergence(NamedTuple):
     """Breaks against passes, summed over shards at equal shares of each one's budget."""
 
-    def __init__(self) -> None:
-        self.curve = [(0, 0)] * len(CURVE)
-        self._late = 0
+    curve: Sequence[tuple[int, int]] = ((0, 0),) * len(CURVE)
+    late: int = 0
 
-    def add(self, history: list[tuple[int, int]], start: int, stop: int) -> None:
+    @classmethod
+    def of(cls, history: list[tuple[int, int]], start: int, stop: int) -> Self:
         moments = [passes - start for passes, _ in history]
         totals = [0, *accumulate(breaks for _, breaks in history)]
 
@@ -48,14 +50,18 @@ class Convergence:
             spent = round(share * (stop - start))
             return spent, totals[bisect_right(moments, spent)]
 
-        points = zip(self.curve, map(at, CURVE), strict=True)
-        self.curve = [(old[0] + new[0], old[1] + new[1]) for old, new in points]
-        self._late += totals[-1] - at(LATE)[1]
+        return cls([at(share) for share in CURVE], totals[-1] - at(LATE)[1])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        points = zip(*(part.curve for part in parts), strict=True)
+        curve = [(sum(p for p, _ in point), sum(b for _, b in point)) for point in points]
+        return cls(curve, sum(part.late for part in parts))
 
     def report(self, findings: Findings, n: int, survivors: int, advice: str | None) -> None:
-        if advice and survivors and self._late:
-            serious = self._late >= max(3, LATE_SHARE_TO_FLAG * n)
+        if advice and survivors and self.late:
+            serious = min(self.late, survivors) >= max(3, LATE_SHARE_TO_FLAG * n)
             (findings.flag if serious else findings.note)(
                 "still-improving",
-                f"the last quarter of the budget broke {self._late} more of {n}; {advice}",
+                f"the last quarter of the budget broke {self.late} more of {n}; {advice}",
             )

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -15,14 +15,15 @@ from epsball.defending.fitting import Fitting
 from epsball.defending.guard import Guarded, Undetected
 from epsball.defending.transformed import Transformations, Transformed, resolve_transformation
 from epsball.errors import EpsballError
-from epsball.evaluation.detection import Detections
+from epsball.evaluation.detection import alarms_of
 from epsball.evaluation.preparation import Preparation
 from epsball.evaluation.referee import chance_unbroken
 from epsball.evaluation.shard import Shard
 from epsball.goals import Targeted
 from epsball.records.files import file_digest
 from epsball.records.folder import RunFolder
-from epsball.records.run import DetectionRecord, MethodRecord, RunRecord
+from epsball.records.outcome import Alarms
+from epsball.records.run import MethodRecord, RunRecord
 from epsball.registry import Registry
 from epsball.target.counted import Target
 from epsball.target.engines import Engines
@@ -104,6 +105,13 @@ def recorded_defenses(
     return Defenses(steps, load_fitted(folder.detector_path, registry, detector))
 
 
+class Naive(NamedTuple):
+    """What came of the attack that ignores the defenses, on one shard."""
+
+    standing: float | None = None
+    alarms: Alarms | None = None
+
+
 class Defended:
     """The defenses in one run, once they are prepared."""
 
@@ -112,9 +120,6 @@ class Defended:
         self._asked, subject = defenses.detector, model._subject
         self.fitted: FittedDetector | None = None
         self.guarded: Target | None = None
-        self.detections = Detections()
-        self.naive: float | None = None
-        """How many examples stood against the attack that ignores the defenses."""
         self.checkable, self._ignoring = None, model
         if isinstance(pipeline := subject.module, Transformed):
             self.checkable = self._variant(replace(subject, module=pipeline.without_stand_ins()))
@@ -140,10 +145,10 @@ class Defended:
                 guarded = self.fitted.guarding(self._model._subject, self._sample)
             self.guarded = self._variant(guarded)
 
-    def attack_naively(self, shard: Shard) -> None:
+    def attack_naively(self, shard: Shard) -> Naive:
         """Scores PGD that ignores the detector, or the transformations if there is none."""
         if shard.threat.norm not in blind.NORMS or shard.goal == Targeted.name:
-            return
+            return Naive()
         with shard.stage(NAIVE):
             search, referee = shard.search(NAIVE), shard._referee
             goal, subject = search.goal, referee.subject
@@ -151,22 +156,15 @@ class Defended:
             if search:
                 given = search.x, search.y, search.threat, search.generator
                 noisy, attacked = blind.blind_attack(self._ignoring, *given)
-            self.naive = (self.naive or 0) + float(chance_unbroken(subject, attacked, goal).sum())
+            naive = Naive(float(chance_unbroken(subject, attacked, goal).sum()))
             search.submit(attacked)
             if isinstance(subject.module, Guarded) and isinstance(goal, Undetected):
                 # One draw each: the referee's clean scores are means for a random model.
                 outputs = [subject.scores(images) for images in (referee.x, noisy, attacked)]
-                self.detections.add(goal, *outputs)
+                naive = naive._replace(alarms=alarms_of(goal, *outputs))
                 if any(subject.module.unscored(part).any() for part in outputs):
                     search.flag("nan-scores", "the detector returned NaN, which is no detection")
-
-    def finish(self, folder: RunFolder | None) -> DetectionRecord | None:
-        if not self.fitted:
-            return None
-        if folder:
-            self.fitted.save(folder.detector_path)
-        digest = file_digest(folder.detector_path) if folder else None
-        return self.detections.record(self.fitted, digest, self._model._subject.findings)
+        return naive
 
     def _variant(self, subject: Subject) -> Target:
         return Target(subject, Engines(subject, self._sample))

@@ -1,14 +1,15 @@
 """How a detector does against an attack that ignores it."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from epsball.defending.fitted import FittedDetector
 from epsball.defending.guard import Undetected
+from epsball.records.outcome import Alarms
 from epsball.records.plots import plotted
 from epsball.records.run import DetectionRecord, RunRecord
 from epsball.target.meter import Findings
@@ -17,52 +18,48 @@ ROC_POINTS = 100
 STANDARD_ERRORS = 3.5
 
 
-class Detections:
-    """Gathers alarms. Clean and noisy images are negatives, and successful attacks positives."""
+def alarms_of(goal: Undetected, clean: Tensor, noisy: Tensor, attacked: Tensor) -> Alarms:
+    """Clean and noisy images are negatives, and successful attacks positives."""
+    return Alarms(
+        clean=goal.alarm(clean).tolist(),
+        noisy=goal.alarm(noisy[goal.class_margin(noisy) > 0]).tolist(),
+        attacked=goal.alarm(attacked[goal.class_margin(attacked) <= 0]).tolist(),
+    )
 
-    def __init__(self) -> None:
-        self._alarms: dict[str, list[Tensor]] = {"clean": [], "noisy": [], "attacked": []}
 
-    def add(self, goal: Undetected, clean: Tensor, noisy: Tensor, attacked: Tensor) -> None:
-        kept = (
-            clean,
-            noisy[goal.class_margin(noisy) > 0],
-            attacked[goal.class_margin(attacked) <= 0],
+def detection_record(
+    alarms: Sequence[Alarms], fitted: FittedDetector, digest: str | None, findings: Findings
+) -> DetectionRecord:
+    clean, noisy, attacked = (
+        np.concatenate([getattr(shard, kind) for shard in alarms]) for kind in Alarms.model_fields
+    )
+    asked, rate = fitted.detector.false_alarm, float((clean > 0).mean())
+    error = math.sqrt(asked * (1 - asked) * (1 / len(clean) + 1 / fitted.calibration.images))
+    if rate > asked + STANDARD_ERRORS * error + 1 / len(clean):
+        findings.flag(
+            "false-alarms",
+            f"the detector rejects {rate:.1%} of these clean images, not {asked:.1%}. "
+            "Its threshold was set on images unlike them, such as the model's training set",
         )
-        for alarms, outputs in zip(self._alarms.values(), kept, strict=True):
-            alarms.append(goal.alarm(outputs).cpu())
+    record = DetectionRecord(
+        **dict(fitted.method),
+        layers=fitted.layers,
+        digest=digest,
+        false_alarm_rate=rate,
+        attacks=len(attacked),
+    )
+    if len(attacked):
+        from sklearn.metrics import auc, roc_curve
 
-    def record(
-        self, fitted: FittedDetector, digest: str | None, findings: Findings
-    ) -> DetectionRecord:
-        clean, noisy, attacked = (torch.cat(alarms).numpy() for alarms in self._alarms.values())
-        asked, rate = fitted.detector.false_alarm, float((clean > 0).mean())
-        error = math.sqrt(asked * (1 - asked) * (1 / len(clean) + 1 / fitted.calibration.images))
-        if rate > asked + STANDARD_ERRORS * error + 1 / len(clean):
-            findings.flag(
-                "false-alarms",
-                f"the detector rejects {rate:.1%} of these clean images, not {asked:.1%}. "
-                "Its threshold was set on images unlike them, such as the model's training set",
-            )
-        record = DetectionRecord(
-            **dict(fitted.method),
-            layers=fitted.layers,
-            digest=digest,
-            false_alarm_rate=rate,
-            attacks=len(attacked),
+        scores = np.concatenate([attacked, clean, noisy])
+        false, true, _ = roc_curve(np.arange(len(scores)) < len(attacked), scores)
+        shown = np.unique(np.linspace(0, len(false) - 1, ROC_POINTS).round().astype(int))
+        record.auroc, record.detection_rate = (
+            float(auc(false, true)),
+            float((attacked > 0).mean()),
         )
-        if len(attacked):
-            from sklearn.metrics import auc, roc_curve
-
-            scores = np.concatenate([attacked, clean, noisy])
-            false, true, _ = roc_curve(np.arange(len(scores)) < len(attacked), scores)
-            shown = np.unique(np.linspace(0, len(false) - 1, ROC_POINTS).round().astype(int))
-            record.auroc, record.detection_rate = (
-                float(auc(false, true)),
-                float((attacked > 0).mean()),
-            )
-            record.roc = list(zip(false[shown].tolist(), true[shown].tolist(), strict=True))
-        return record
+        record.roc = list(zip(false[shown].tolist(), true[shown].tolist(), strict=True))
+    return record
 
 
 def plot_roc(record: RunRecord, path: Path) -> None:

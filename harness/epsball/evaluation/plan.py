@@ -7,6 +7,7 @@ from typing import ClassVar
 from epsball import options
 from epsball.defending.guard import Undetected
 from epsball.errors import EpsballError
+from epsball.evaluation.ladder import Ladder
 from epsball.evaluation.preparation import Preparation
 from epsball.evaluation.shard import Shard
 from epsball.loading.methods import check_fit, resolve_as, resolve_attack
@@ -19,6 +20,9 @@ from epsball.threat.props import build_threat, measure_of
 
 DEFAULT_SUITE = "epsball/standard"
 """With its distribution, so that another plugin's claim to the name cannot stop a default run."""
+EIGHTHS = (1, 2, 4, 6, 7, 8, 9, 10, 12, 16)
+"""A curve's usual budgets, in eighths of the one at its centre."""
+MOST_BUDGETS = 200
 
 Attacks = list[tuple[str, Attack]]
 Certifiers = list[tuple[str, Certifier]]
@@ -43,12 +47,22 @@ class _InTurn(Suite):
         for name, attack in self.attacks:
             shard.attack(attack, name, shrinking=len(self.attacks) == 1)
 
+    def sweep(self, ladder: Ladder) -> bool:
+        if shrinks := len(self.attacks) == 1 and self.attacks[0][1].minimum_norm:
+            self.run(ladder.shard)
+        return shrinks
+
     def expected_passes(self, classes: int) -> float | None:
         each = [attack.expected_passes(classes) for _, attack in self.attacks]
         return None if None in each else sum(filter(None, each))
 
 
-NO_ATTACKS = _InTurn([])
+class _NoAttacks(_InTurn):
+    def __reduce__(self) -> str:
+        return "NO_ATTACKS"  # So that it is the same object in a worker.
+
+
+NO_ATTACKS = _NoAttacks([])
 """The suite of `certify`."""
 
 
@@ -63,6 +77,13 @@ class Plan:
     """Whether the certifiers are asked about eps alone, and no larger radius."""
     guarded: bool = False
     """Whether there is a detector to evade."""
+    budgets: tuple[float, ...] = ()
+    """Those of a curve, in rising order."""
+
+    @property
+    def attacks(self) -> Attacks:
+        """Those that run in place of a suite."""
+        return self.suite.attacks if isinstance(self.suite, _InTurn) else []
 
     @property
     def attacked(self) -> bool:
@@ -78,8 +99,7 @@ class Plan:
     @property
     def shrinks(self) -> bool:
         """Whether it is one minimum-norm attack, which then goes on after its first break."""
-        attacks = self.suite.attacks if isinstance(self.suite, _InTurn) else []
-        return len(attacks) == 1 and attacks[0][1].minimum_norm
+        return len(self.attacks) == 1 and self.attacks[0][1].minimum_norm
 
     @property
     def voter(self) -> tuple[str, VotingCertifier] | None:
@@ -176,6 +196,23 @@ def choose_threat(
     if eps is None and not attacked and all(certifier.radii for _, certifier in certifiers):
         eps = 0
     return build_threat(norm, eps)
+
+
+def choose_budgets(threat: Threat, given: Sequence[float | str]) -> tuple[float, ...]:
+    """A curve's budgets above zero: those `given`, or else ten around the threat's."""
+    if threat.norm not in NORMS:
+        raise EpsballError(f"A curve needs a norm, not {threat.norm}.")
+    if len(given) > MOST_BUDGETS:
+        raise EpsballError(f"A curve has at most {MOST_BUDGETS} budgets, not {len(given):,}.")
+    budgets = [Threat(threat.norm, eps).eps for eps in given]
+    if len(given) < 2:
+        budgets = [options.number(options.fraction(threat.eps * k / 8)) for k in EIGHTHS]
+        budgets[EIGHTHS.index(8)] = threat.eps
+        budgets = [min(eps, 1) if threat.norm == LINF else eps for eps in budgets]
+        budgets = [eps if threat.norm.order else float(round(eps)) for eps in budgets]
+    if not any(budgets):
+        raise EpsballError("A curve needs a budget above 0.")
+    return tuple(sorted(set(budgets) - {0}))
 
 
 def _same_number(given: float | str, usual: float) -> bool:

@@ -13,7 +13,7 @@ class Progress(NamedTuple):
     done: float
     """The share of the run that is finished, from 0 to 1."""
     robust_accuracy: float | None
-    """Over the examples begun so far. None before the first, and in a targeted run."""
+    """Over the examples begun so far. None before the first, with a target, and in a curve."""
     stage: str
 
 
@@ -24,9 +24,9 @@ class Tracker:
         n: int,
         expected_passes: float | None,
         attacked: bool = True,
-        targeted: bool = False,
+        one_figure: bool = True,
     ) -> None:
-        self._attacked, self._targeted = attacked, targeted
+        self._attacked, self._one_figure, self.heard = attacked, one_figure, report is not None
         self._report, self._n, self._expected = report, n, expected_passes
         self._finished, self._robust = 0, 0.0
         self._referee: Referee | None = None
@@ -72,4 +72,4 @@ class Tracker:
         accuracy = (self._robust + still_open) / (self._finished + size)
         if not self._attacked:
             accuracy = self._robust / max(1, self._finished)
-        self._report(Progress(done, None if self._targeted else accuracy, self._stage))
+        self._report(Progress(done, accuracy if self._one_figure else None, self._stage))

@@ -77,15 +77,22 @@ class Provers:
         if self.refusals:
             subject.findings.flag("unsupported", "; ".join(self.refusals))
 
-    def prove(self, shard: Shard, referee: Referee, claimed: Tensor | None = None) -> Proofs:
-        """Proves what it can of a shard. With `claimed`, it checks those rows' proofs again."""
+    def prove(
+        self,
+        shard: Shard,
+        referee: Referee,
+        claimed: Tensor | None = None,
+        among: Tensor | None = None,
+    ) -> Proofs:
+        """Proves what it can of a shard, or `among` some rows. It checks any `claimed` again."""
+        among = among if claimed is None else claimed
         certified, radius = torch.zeros_like(referee.open), torch.zeros_like(referee.distance)
         for prover in self._provers:
             name, certifier = prover.record.name, prover.certifier
             if prover.record.unsupported:
                 continue
             rows = referee.open & ~certified if certifier.costly else referee.correct
-            index = (rows if claimed is None else rows & claimed).nonzero()[:, 0]
+            index = (rows if among is None else rows & among).nonzero()[:, 0]
             before = int(certified.sum())
             with shard.stage(name):
                 if len(index):

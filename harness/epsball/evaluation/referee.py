@@ -69,6 +69,11 @@ class Referee:
                 self.history.append((self.subject.meter.passes, broken))
         return accepted
 
+    def aim(self, threat: Threat) -> None:
+        """Changes the budget. The examples with no break inside the new one are open."""
+        self.threat = threat
+        self.open = self.goal.applies & (self.distance > threat.radius)
+
     def finish(self) -> tuple[Tensor, Tensor, Tensor]:
         """Each example's verdict, and its chances of being correct when clean and of holding."""
         return self._verdicts(), self.correct.double(), self.open.double()

@@ -26,7 +26,7 @@ from epsball.threat.ball import Threat
 
 
 class Ledger:
-    """Each stage's breaks, passes and seconds, summed over shards in order of first use."""
+    """Each stage's breaks, passes and seconds, in order of first use."""
 
     def __init__(self, subject: Subject) -> None:
         self.stages: dict[str, Stage] = {}
@@ -50,6 +50,13 @@ class Ledger:
         stage.seconds += now[3] - self._mark[3]
         self._mark = now
 
+    def close(self) -> list[Stage]:
+        """Hands over the stages so far, which hold every pass, and starts afresh."""
+        if self._subject.meter.passes > self.passes:
+            self.book("clean")
+        stages, self.stages = list(self.stages.values()), {}
+        return stages
+
 
 @dataclass
 class Shard:
@@ -64,7 +71,7 @@ class Shard:
     """Behind declared stand-ins: the model without those steps, whose gradient should be exact."""
     _leads: Tensor | None = None
     _scoring: bool = True
-    """False while a search ignores the detector, and so cannot know what it has broken."""
+    """False where a break is not final: it ignores the detector, or smaller budgets follow."""
 
     def __post_init__(self) -> None:
         self._uses: Counter[str] = Counter()
@@ -128,6 +135,14 @@ class Shard:
             yield
             self._model.settle()
         self.book(name)
+
+    @contextmanager
+    def driven_by(self, name: str) -> Iterator[None]:
+        """For a suite: names it if it fails, and books what it does outside any stage."""
+        with blamed_on(name):
+            yield
+        if self._referee.subject.meter.passes > self._ledger.passes:
+            self.book(name)
 
     def book(self, name: str) -> None:
         still_open = self.open

@@ -104,13 +104,13 @@ class Watch(Observer):
             score = score.to(self._score.dtype)
         self.margin = score = score + self._confidence if self._confidence else score
         if self.search._minimum_norm:
-            threat = self.search.threat
+            threat = self.search.threat.of(self.rows)
             self.distance = threat.norm.measure(point - self.x).to(score.dtype)
             self.broken = score < self._clear
             if self._shrinking:
                 unclear = torch.where(score > 0, torch.inf, LAST_RESORT)
                 score = self.distance.where(self.broken, unclear)
-            score = score.masked_fill(self.distance > threat.eps, torch.inf)
+            score = score.masked_fill(self.distance > threat.radius, torch.inf)
         # Only a near break is ever submitted, unless the search goes on regardless.
         if (
             self._eager

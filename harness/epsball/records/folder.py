@@ -1,4 +1,4 @@
-"""A run folder: the record, and one safetensors file of evidence for each shard."""
+"""A run folder: the terms, each finished shard's evidence and outcome, and at last the record."""
 
 import hashlib
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from epsball.errors import EpsballError, brief
 from epsball.records.files import file_digest, write_atomically
 from epsball.records.run import RunRecord
 
+Evidence = dict[str, Tensor]
 SHARD_FORMAT = {"format": "epsball-shard 1"}
 """One key, since safetensors writes several in no fixed order and the file is hashed."""
 
@@ -24,33 +25,35 @@ class RunFolder:
         return self.path / "record.json"
 
     @property
+    def terms_path(self) -> Path:
+        return self.path / "terms.json"
+
+    @property
     def detector_path(self) -> Path:
         return self.path / "detector.safetensors"
 
     def shard_path(self, number: int) -> Path:
         return self.path / "shards" / f"{number:05}.safetensors"
 
-    def claim(self) -> None:
-        """Makes sure, before any work, that a run can be stored here without losing another."""
-        if self.record_path.exists():
-            raise EpsballError(f"{self.path} already holds a run. Choose another folder.")
-        try:
-            self.shard_path(0).parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise EpsballError(f"Cannot write to {self.path}: {error.strerror}.") from None
+    def outcome_path(self, number: int) -> Path:
+        return self.path / "outcomes" / f"{number:05}.json"
+
+    def finished_shards(self) -> list[int]:
+        stems = (path.stem for path in self.outcome_path(0).parent.glob("*.json"))
+        return sorted(int(stem) for stem in stems if stem.isdecimal())
 
     def read_record(self) -> RunRecord:
         if not self.record_path.is_file():
             raise EpsballError(f"{self.path} is not a finished run: it has no record.json.")
         return RunRecord.load(self.record_path)
 
-    def write_shard(self, number: int, tensors: dict[str, Tensor]) -> str:
+    def write_shard(self, number: int, tensors: Evidence) -> str:
         """Stores a shard and returns its digest."""
         content = safetensors.torch.save(tensors, SHARD_FORMAT)
         write_atomically(self.shard_path(number), content)
         return hashlib.sha256(content).hexdigest()
 
-    def read_shards(self, record: RunRecord) -> list[dict[str, Tensor]]:
+    def read_shards(self, record: RunRecord) -> list[Evidence]:
         """Every shard, once its digest and its shapes are seen to match the record."""
         n, size = record.data.n, record.shard_size
         if len(record.shards) != -(-n // size):
@@ -73,7 +76,7 @@ class RunFolder:
             shards.append(shard)
         return shards
 
-    def read_shard(self, number: int) -> dict[str, Tensor]:
+    def read_shard(self, number: int) -> Evidence:
         """A shard's tensors, mapped from the file rather than read into memory."""
         path = self.shard_path(number)
         try:

@@ -127,6 +127,7 @@ class Cost(Strict):
     surrogate: int = 0
     """Passes through other models than the evaluated one. `passes` leaves them out."""
     seconds: float
+    """Summed over the workers, and over the times that the run was started."""
 
     @property
     def passes(self) -> int:
@@ -155,6 +156,12 @@ class SuccessRecord(Strict):
     """Where every attack had scores or labels only."""
 
 
+class CurvePoint(Strict):
+    eps: float = Field(gt=0)
+    robust_accuracy: Accuracy
+    certified_accuracy: Accuracy | None
+
+
 class RunRecord(Versioned):
     FORMAT = "epsball-run"
     VERSION = 1
@@ -181,6 +188,8 @@ class RunRecord(Versioned):
     success: SuccessRecord | None = None
     certified_accuracy: Accuracy | None = None
     """None unless a certifier supports the model."""
+    curve: list[CurvePoint] = Field(default_factory=list)
+    """From `curve`, whose other figures are those of its largest budget."""
     flags: list[str]
     notes: list[str]
     cost: Cost

@@ -18,12 +18,13 @@ if TYPE_CHECKING:
 SECONDS_BETWEEN_LINES = 30
 
 
-def describe(progress: Progress, elapsed: float) -> str:
+def describe(progress: Progress, elapsed: float, resumed: float = 0) -> str:
     """The running figure, the time left once it can be guessed, and the stage."""
     accuracy = progress.robust_accuracy
     parts = [] if accuracy is None else [f"{accuracy:.2%} robust so far"]
-    if progress.done > 0:
-        parts.append(f"about {duration(elapsed * (1 / progress.done - 1))} left")
+    if progress.done > resumed:
+        left = elapsed * (1 - progress.done) / (progress.done - resumed)
+        parts.append(f"about {duration(left)} left")
     return printable(", ".join([*parts, progress.stage]))
 
 
@@ -35,13 +36,14 @@ def progress_bar() -> Iterator[Callable[[Progress], None]]:
     bar = bars.Progress(*columns, console=screen, transient=True, refresh_per_second=4)
     task = bar.add_task("loading", total=None)
     started: float | None = None
-    lines = 0
+    lines, resumed = 0, 0.0
 
     def report(progress: Progress) -> None:
-        nonlocal started, lines
+        nonlocal started, lines, resumed
+        resumed = resumed if progress.stage else progress.done
         started = started or time.monotonic()
         elapsed = time.monotonic() - started
-        line = describe(progress, elapsed)
+        line = describe(progress, elapsed, resumed)
         bar.update(task, total=1, completed=progress.done, description=line)
         if not screen.is_interactive and elapsed >= SECONDS_BETWEEN_LINES * (lines + 1):
             lines += 1

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import cast
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -31,6 +32,11 @@ class Replays:
         self._calls: Counter[Hashable] = Counter()
         self._graphs: dict[Hashable, Compute] = {}
         self._working = True
+        _all.add(self)
+
+    def forget(self) -> None:
+        self._calls.clear()
+        self._graphs.clear()
 
     def run(self, name: Hashable, compute: Compute, x: Tensor) -> Tensor:
         """`compute(x)`, for exactly one backward pass. `name` identifies `compute`."""
@@ -67,6 +73,15 @@ class Replays:
             self._graphs[key] = graph
             self._subject.findings.note("graphs", "small batches were replayed from GPU graphs")
         return self._working
+
+
+_all: WeakSet[Replays] = WeakSet()
+
+
+def forget_graphs() -> None:
+    """Between shards. Padding moves the last bits, so no shard may inherit another's graphs."""
+    for replays in _all:
+        replays.forget()
 
 
 def _trial(compute: Compute, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from epsball.errors import EpsballError
 from epsball.options import fraction, number
-from epsball.threat.norms import LINF, Norm, named
+from epsball.rows import per_row
+from epsball.threat.norms import LINF, Norm, Radius, named
 
 FLOAT32_STEP = 2.0**-23
 EPS_ROUNDING = 1e-5
@@ -42,15 +43,27 @@ class Threat:
         return f"{self.norm} {fraction(self.eps)}"
 
     @property
+    def radius(self) -> Radius:
+        """`eps`. In a suite's `sweep` it is a tensor, with one budget for each row."""
+        return self.eps
+
+    def radius_like(self, x: Tensor) -> Radius:
+        """`radius`, in the dtype of `x` if it is a tensor."""
+        return self.eps
+
+    @property
     def spec(self) -> str:
         """What builds it again, with `eps`."""
         return str(self.norm)
+
+    def widened(self, factor: float) -> "Threat":
+        return Threat(self.norm, factor * self.eps)
 
     def staged(self, x: Tensor, generator: torch.Generator) -> Self:
         """The threat as it applies to one shard's images. A ball is the same everywhere."""
         return self
 
-    def of(self, rows: Tensor) -> Self:
+    def of(self, rows: Tensor | slice) -> Self:
         """The staged threat for some of its rows."""
         return self
 
@@ -71,13 +84,13 @@ class Threat:
 
     def allows(self, x: Tensor, candidates: Tensor) -> Tensor:
         """Whether each candidate is in the ball and the box, with no tolerance. NaN is not."""
-        return (self.distance(x, candidates) <= self.eps) & (_outside_box(candidates) <= 0)
+        return (self.distance(x, candidates) <= self.radius) & (_outside_box(candidates) <= 0)
 
     def nearly_allows(self, x: Tensor, candidates: Tensor) -> Tensor:
         """Whether each candidate is allowed, or outside by float32 rounding alone."""
         order = self.norm.order
         steps: float = order and FLOAT32_STEP * x.shape[1:].numel() ** (1 / order)
-        in_ball = self.distance(x, candidates) <= self.eps + self._rounding + steps
+        in_ball = self.distance(x, candidates) <= self.radius + self._rounding + steps
         return in_ball & self.nearly_in_box(candidates)
 
     def nearly_in_box(self, candidates: Tensor) -> Tensor:
@@ -97,30 +110,54 @@ class Threat:
         """The candidates in the dtype of `x`, each moved just enough to be allowed."""
         pulled = candidates.to(x.dtype).clamp(0, 1)
         # The second radius absorbs float64's own rounding in measuring a sum of squares.
-        for radius in (self.eps, self.eps * (1 - 1e-9)):
-            over = self.distance(x, pulled) > self.eps
+        for share in (1, 1 - 1e-9):
+            over = self.distance(x, pulled) > self.radius
             if not over.any():
                 break
+            radius = self.of(over).radius * share
             delta = self.norm.project(pulled[over].double() - x[over].double(), radius)
             pulled[over] = _moved(x[over], delta)
         return pulled
 
     def project(self, x: Tensor, candidates: Tensor) -> Tensor:
         """The candidates' nearest points in both the ball around `x` and the box."""
-        return self.norm.nearest(x, candidates, self.eps)
+        return self.norm.nearest(x, candidates, self.radius_like(x))
 
     def around(self, x: Tensor) -> "Region":
         """The allowed inputs near `x`, prepared for a loop that projects many times."""
         if self.norm != LINF:
             return Region(self, x)
+        eps = per_row(torch.as_tensor(self.radius, dtype=torch.float64, device=x.device), x)
         if x.dtype == torch.float32:
-            return Region(self, x, _float32_corners(x, self.eps))
-        eps = torch.tensor(self.eps, dtype=torch.float64, device=x.device)
+            return Region(self, x, _float32_corners(x, eps))
         return Region(self, x, (_moved(x, -eps).clamp_(min=0), _moved(x, eps).clamp_(max=1)))
 
     @property
     def _rounding(self) -> float:
         return EPS_ROUNDING * self.eps if self.norm.order else 0
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Graded(Threat):
+    """A budget for each row. `eps` is the most that any may have."""
+
+    _radii: Tensor
+
+    def __init__(self, norm: Norm, eps: float, radii: Tensor) -> None:
+        vars(self).update(norm=norm, eps=eps, _radii=radii)
+
+    @property
+    def radius(self) -> Tensor:
+        return self._radii
+
+    def radius_like(self, x: Tensor) -> Tensor:
+        return self._radii.to(x.dtype)
+
+    def widened(self, factor: float) -> Threat:
+        return Graded(self.norm, factor * self.eps, factor * self._radii)
+
+    def of(self, rows: Tensor | slice) -> Self:
+        return type(self)(self.norm, self.eps, self._radii[rows])
 
 
 def _outside_box(candidates: Tensor) -> Tensor:
@@ -136,7 +173,7 @@ def _moved(x: Tensor, delta: Tensor) -> Tensor:
     return torch.nextafter(moved, moved.lerp(x, too_far.to(x.dtype)))
 
 
-def _float32_corners(x: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+def _float32_corners(x: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
     """As `_moved` would give them, in a third of the time: it cuts float64's spare bits."""
     spare, exact = 2**29 - 1, x.double()
     low, high = exact.sub(eps).clamp_min_(0), exact.add_(eps)
@@ -156,12 +193,18 @@ class Region:
 
     def __getitem__(self, rows: Tensor | slice) -> "Region":
         corners = self.corners and (self.corners[0][rows], self.corners[1][rows])
-        return Region(self.threat, self.x[rows], corners)
+        return Region(self.threat.of(rows), self.x[rows], corners)
+
+    @property
+    def radius(self) -> Radius:
+        """The threat's, ready to multiply `x`."""
+        radius = self.threat.radius_like(self.x)
+        return per_row(radius, self.x) if isinstance(radius, Tensor) else radius
 
     def project_(self, point: Tensor) -> Tensor:
         """Projects `point` onto the region, reusing its memory where possible."""
         if self.corners is None:
-            return self.threat.norm.confine(self.x, point, self.threat.eps)
+            return self.threat.norm.confine(self.x, point, self.threat.radius_like(point))
         return point.clamp_(*self.corners)
 
     def sample(self, generator: torch.Generator | None) -> Tensor:

@@ -64,7 +64,7 @@ class Prop(Threat):
         noise = like.new_empty(len(x), *self.canvas(x).shape).uniform_(generator=generator)
         return replace(self, _views=views.to(x), _noise=noise.to(x))
 
-    def of(self, rows: Tensor) -> Self:
+    def of(self, rows: Tensor | slice) -> Self:
         return replace(self, _views=None if self._views is None else self._views[rows])
 
     def control(self, x: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ class Views:
     def __len__(self) -> int:
         return len(self.places)
 
-    def __getitem__(self, rows: Tensor) -> "Views":
+    def __getitem__(self, rows: Tensor | slice) -> "Views":
         return Views(*(part[rows] for part in vars(self).values()))
 
     def to(self, like: Tensor) -> "Views":

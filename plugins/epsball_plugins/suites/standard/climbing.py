@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from epsball import Lens, Loss, Pull, Search, Shard, Target, Threat, ascend
+from epsball import Lens, Loss, Pull, Region, Search, Shard, Target, ascend
 from epsball_plugins.attacks.sigma_zero import SigmaZero
 from epsball_plugins.attacks.starts import along, blocks, signs
 from epsball_plugins.attacks.steps import towards
@@ -108,10 +108,7 @@ class Climber:
             return part.goal[rows].lead(logits, targets[rows])
 
         if kind.start == "wide":
-            region, steps = (
-                Threat(part.threat.norm, WIDER * part.threat.eps).around(part.x),
-                steps // 2,
-            )
+            region, steps = part.threat.widened(WIDER).around(part.x), steps // 2
             rule = rule_for(part, kind, 2 * steps, self._softener)
             wide, _ = ascend(self._soft.objective(loss, self._draws), region, start, rule, steps)
             start, kind = part.region.project_(wide), ONWARD._replace(softness=kind.softness / 3)
@@ -124,6 +121,16 @@ class Climber:
             part = self.search[examples]
             kind = POLISH._replace(size=REFINE.size)
             self._climb(part, self._any_break(examples), part.best, kind, steps, Recorder(part))
+
+    def width(self) -> float:
+        """A factor on the number of pairs in each round. It is asked once, after triage."""
+        return 1
+
+    def thin_out(self, shard: Shard, effort: float) -> None:
+        """In L0, sigma-zero finds other breaks, since it comes from many changes down to few."""
+        count = min(shard.open, max(FEWEST_THINNED, round(THINNED_SHARE * effort * shard.open)))
+        nearest = self.pairs.gaps().amin(1).topk(count, largest=False).indices
+        shard.attack(SigmaZero(steps=THINNING_STEPS), "sigma-zero", only=self.search[nearest])
 
     def _open_groups(self, weight: int = 1) -> tuple[Tensor, ...]:
         return self._grouped(self.search.open.nonzero()[:, 0], weight)
@@ -185,12 +192,13 @@ def _both(outer: Lens, inner: Lens, model: Callable[[Tensor], Tensor], x: Tensor
 
 def _vertices(search: Search, gradients: Tensor) -> Tensor:
     """The best point of each linearised model, for gradients of shape (examples, classes, ...)."""
-    threat, x = search.threat, search.x[:, None].expand_as(gradients)
+    x, count = search.x[:, None].expand_as(gradients), gradients.shape[1]
+    threat = search.threat.of(torch.arange(len(x), device=x.device).repeat_interleave(count))
     if threat.norm.order < 2:
         far = towards(gradients.flatten(0, 1), x.flatten(0, 1)).mul_(FAR).view_as(x).add_(x)
         return threat.project(x.flatten(0, 1), far.flatten(0, 1)).view_as(x)
-    trials = threat.norm.steepest(gradients.flatten(0, 1)).view_as(x)
-    trials = trials.mul_(threat.eps).add_(x).clamp_(0, 1)
+    trials = threat.norm.steepest(gradients.flatten(0, 1))
+    trials = trials.mul_(Region(threat, trials).radius).view_as(x).add_(x).clamp_(0, 1)
     if search.region.corners:
         trials.clamp_(*(corner[:, None] for corner in search.region.corners))
     return trials
@@ -205,20 +213,19 @@ def _draw(search: Search, kind: Kind) -> Tensor:
     return along(search, blocks(search, BLOCKS_A_SIDE))
 
 
-def _thin_out(shard: Shard, pairs: Pairs, effort: float) -> None:
-    """In L0, sigma-zero finds other breaks, since it comes from many changes down to few."""
-    count = min(shard.open, max(FEWEST_THINNED, round(THINNED_SHARE * effort * shard.open)))
-    nearest = pairs.gaps().amin(1).topk(count, largest=False).indices
-    shard.attack(SigmaZero(steps=THINNING_STEPS), "sigma-zero", only=pairs.search[nearest])
-
-
-def climb(shard: Shard, search: Search, repair: Lens | None, effort: float) -> Pairs:
+def climb(
+    shard: Shard,
+    search: Search,
+    repair: Lens | None,
+    effort: float,
+    kind_of_climber: Callable[[Search, Lens | None], Climber] = Climber,
+) -> Pairs:
     """The whole gradient search, stage by stage."""
     with shard.stage("triage"):
-        climber = Climber(search, repair)
+        climber = kind_of_climber(search, repair)
         climber.open_up()
         climber.survey()
-    survivors, payoffs = shard.open, Payoffs()
+    survivors, payoffs, width = shard.open, Payoffs(), climber.width()
     # More effort goes half to wider rounds and half to more of them.
     sweeps = math.ceil(math.sqrt(effort))
     sparse = search.threat.norm.order < 2
@@ -227,11 +234,11 @@ def climb(shard: Shard, search: Search, repair: Lens | None, effort: float) -> P
             with shard.stage(name):
                 for kind, steps, share in rounds:
                     examples = shard.open if sparse else survivors
-                    wanted = max(FEWEST_PAIRS, share * examples * payoffs.weight(kind))
+                    wanted = max(FEWEST_PAIRS, share * examples * payoffs.weight(kind) * width)
                     payoffs.note(kind, *climber.run(kind, steps, round(wanted * effort / sweeps)))
                 payoffs.review()
     if not search.threat.norm.order and not repair:
-        _thin_out(shard, climber.pairs, effort)
+        climber.thin_out(shard, effort)
     if search.model.random:
         with shard.stage("settling"):
             climber.settle(math.ceil(SETTLING_STEPS * effort))

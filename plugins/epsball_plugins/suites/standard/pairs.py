@@ -75,6 +75,11 @@ class Pairs:
         self.penalty[examples, targets] += RETRY_PENALTY + IDLE_PENALTY * ~paid
         return int(paid.sum())
 
+    def forget(self, examples: Tensor) -> None:
+        """For examples whose budget has shrunk, so that their points are outside it."""
+        self.lowest[examples] = self.clean[examples].masked_fill(self._useless[examples], torch.inf)
+        self.penalty[examples], self._places[examples] = 1, examples[:, None]
+
     def gain(self) -> Tensor:
         """How much each pair's margin has fallen."""
         return (self.clean - self.lowest).clamp_min(0)

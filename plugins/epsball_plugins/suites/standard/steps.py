@@ -30,14 +30,14 @@ class Annealed(StepRule):
         self.memory: Tensor | None = None
         self._soften(0)
 
-    def limit(self, number: int, region: Region) -> float:
+    def limit(self, number: int, region: Region) -> float | Tensor:
         """The longest step at `number`. It also sets the softness of the next gradient."""
         self._soften((number + 1) / self.steps)
-        return self.size * region.threat.eps * (1 + math.cos(math.pi * number / self.steps)) / 2
+        return self.size * region.radius * (1 + math.cos(math.pi * number / self.steps)) / 2
 
-    def share(self, number: int, region: Region) -> float:
+    def share(self, number: int, region: Region) -> float | Tensor:
         """`limit`, in units of eps."""
-        return self.limit(number, region) / region.threat.eps
+        return self.limit(number, region) / region.radius
 
     def _soften(self, progress: float) -> None:
         # A short run has no time to use a sharp gradient, so it stops at a higher softness.
@@ -56,7 +56,7 @@ class PerPixel(Annealed):
     def step(self, number: int, point: Tensor, slope: Slope, region: Region) -> Tensor:
         limit, direction = self.limit(number, region), slope.gradient.sign()
         if self.memory is None:
-            self.sizes = torch.full_like(point, limit)
+            self.sizes = torch.zeros_like(point).add_(limit)
         else:
             # GROW where the sign held or was zero, SHRINK where it flipped.
             factor = self.memory.mul_(direction).clamp_max_(0).mul_(GROW - SHRINK).add_(GROW)
@@ -82,7 +82,7 @@ class WithMomentum(Annealed):
             gradient.add_(self.memory, alpha=self.momentum)
         self.memory = gradient
         # The box first, so that the ball's projection leaves none of the budget outside it.
-        return region.project_(torch.add(point, norm.steepest(gradient), alpha=limit).clamp_(0, 1))
+        return region.project_(_moved(point, norm.steepest(gradient), limit).clamp_(0, 1))
 
 
 class OverNoise(WithMomentum):
@@ -98,8 +98,8 @@ class Shifting(Annealed):
         direction = towards(slope.gradient, point)
         if self.memory is not None:
             direction.lerp_(self.memory, L1_MOMENTUM)
-        self.memory, size = direction, self.share(number, region) * min(2, region.threat.eps)
-        return region.project_(torch.add(point, direction, alpha=size))
+        self.memory, size = direction, self.share(number, region) * _at_most(region.radius, 2)
+        return region.project_(_moved(point, direction, size))
 
 
 class Averaging(Annealed):
@@ -108,8 +108,18 @@ class Averaging(Annealed):
     def step(self, number: int, point: Tensor, slope: Slope, region: Region) -> Tensor:
         rate, direction = AVERAGING * self.share(number, region), towards(slope.gradient, region.x)
         self.memory = direction if self.memory is None else self.memory.lerp_(direction, rate)
-        reach = REACH[int(region.threat.norm.order)] * min(1, region.threat.eps / 2 + 0.01)
-        return region.project_(torch.add(region.x, self.memory, alpha=reach))
+        reach = REACH[int(region.threat.norm.order)] * _at_most(region.radius / 2 + 0.01, 1)
+        return region.project_(_moved(region.x, self.memory, reach))
+
+
+def _moved(point: Tensor, direction: Tensor, size: float | Tensor) -> Tensor:
+    if isinstance(size, Tensor):
+        return torch.addcmul(point, direction, size)
+    return torch.add(point, direction, alpha=size)
+
+
+def _at_most(size: float | Tensor, most: float) -> float | Tensor:
+    return size.clamp_max(most) if isinstance(size, Tensor) else min(size, most)
 
 
 def rule_for(search: Search, kind: Kind, steps: int, softener: Softener) -> Annealed:

@@ -1,14 +1,18 @@
 """The suite `standard`: diagnose the gradient, search with it, then check it without it."""
 
 from dataclasses import dataclass
+from statistics import median_high
 from typing import ClassVar
 
-from epsball import GOALS, NORMS, Lens, Positive, Search, Shard, Suite, Undetected
+import torch
+
+from epsball import GOALS, NORMS, Ladder, Lens, Positive, Search, Shard, Suite, Undetected
 from epsball_plugins.suites.standard.climbing import climb
+from epsball_plugins.suites.standard.descending import descend
 from epsball_plugins.suites.standard.diagnostics import check_gradient, check_scale
 from epsball_plugins.suites.standard.evading import evade
 from epsball_plugins.suites.standard.inner import inner_lenses
-from epsball_plugins.suites.standard.leaping import leap, measure_curve
+from epsball_plugins.suites.standard.leaping import Curve, leap, measure_curve
 from epsball_plugins.suites.standard.masking import (
     choose_repair,
     random_search_wins,
@@ -53,13 +57,32 @@ class Standard(Suite):
                 pairs = climb(shard, left, repair, self.effort * SUSPECT_EFFORT)
         search_without_gradients(shard, pairs, self.effort)
 
+    def sweep(self, ladder: Ladder) -> bool:
+        shard = ladder.shard
+        ladder.stand(median_high(ladder.budgets))
+        if not (search := shard.search("standard")):
+            return True
+        with shard.stage("diagnostics"):
+            check_scale(search)
+            fault = check_gradient(search, shard.checkable or search.model).fault
+            if fault or shard.checkable or any(_ends(search, None)):
+                return False
+        pairs = descend(ladder, self.effort)
+        # The control needs one budget, so it takes the one where most examples now stand.
+        if standing := pairs.search.remaining():
+            radii = torch.as_tensor(standing.threat.radius)
+            eps = float(radii.mode().values)
+            ladder.stand(eps, only=standing[radii == eps])
+            with shard.stage("control"):
+                return not random_search_wins(pairs, self.effort)
+        return True
+
     def _look_inside(self, shard: Shard, search: Search, repair: Lens | None) -> None:
         """Searches past the two ends of the model, where either is more than a change of scale."""
         if not (search := search.remaining()):
             return
         with shard.stage("diagnostics"):
-            lenses = inner_lenses(search, repair)
-            curve = measure_curve(search) if shard.threat.norm in ("L1", "L2") else None
+            lenses, curve = _ends(search, repair)
         before = shard.open
         for lens in lenses:
             if left := search.remaining():
@@ -75,6 +98,11 @@ class Standard(Suite):
 
     def advice(self) -> str:
         return f"try the suite standard:effort={max(1, 4 * self.effort):g}"
+
+
+def _ends(search: Search, repair: Lens | None) -> tuple[list[Lens], Curve | None]:
+    lenses = inner_lenses(search, repair)
+    return lenses, measure_curve(search) if search.threat.norm in ("L1", "L2") else None
 
 
 def _repair(search: Search, code: str, finding: str) -> Lens | None:

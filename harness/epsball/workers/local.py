@@ -1,0 +1,89 @@
+"""Workers on this machine. The caller leads, and the others are new Python processes."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+import torch.distributed as dist
+
+from epsball.errors import EpsballError, brief
+from epsball.workers.team import Crew, Team
+
+Job = Callable[[Team], object]
+JOB_FILE = "job.pt"
+
+
+class LocalCrew(Crew):
+    """Its store is a file in a private folder, so it opens no port."""
+
+    all_return = False
+
+    def __init__(self, folder: Path, rank: int, size: int) -> None:
+        super().__init__(dist.FileStore(str(folder / "store")), rank, size, rank)
+        self.processes: list[subprocess.Popen[bytes]] = []
+
+    def missing(self) -> str | None:
+        for rank, process in enumerate(self.processes, 1):
+            if code := process.poll():
+                cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+                return f"Worker {rank} died ({cause})."
+        return None
+
+
+@contextmanager
+def started(size: int, job: Job) -> Iterator[Team]:
+    """Starts `job` in the other workers, and ends them when the block does."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)))
+        before = torch.get_num_threads()
+        threads = before if before * size <= _cores() else max(1, before // size)
+        _save(job, folder / JOB_FILE)
+        crew, environment = LocalCrew(folder, 0, size), os.environ.copy()
+        environment["PYTHONPATH"] = os.pathsep.join(os.fspath(Path(p).absolute()) for p in sys.path)
+        for rank in range(1, size):
+            command = [sys.executable, "-P", "-m", __package__, folder, rank, size, threads]
+            # In a session of its own, so that Ctrl-C reaches the leader alone.
+            process = subprocess.Popen(
+                list(map(str, command)),
+                stdin=subprocess.PIPE,
+                env=environment,
+                start_new_session=True,
+            )
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            crew.processes.append(process)
+        torch.set_num_threads(threads)
+        stack.callback(torch.set_num_threads, before)
+        yield crew
+
+
+def follow(folder: Path, rank: int, size: int, threads: int) -> None:
+    """What each of the other workers does."""
+    torch.set_num_threads(threads)
+    crew = LocalCrew(folder, rank, size)
+    with crew.reporting():
+        # The leader wrote this file. Mapping it lets the workers share one copy of any data.
+        job = torch.load(folder / JOB_FILE, map_location="cpu", weights_only=False, mmap=True)
+        job(crew)
+
+
+def _save(job: Job, path: Path) -> None:
+    import cloudpickle
+
+    try:
+        torch.save(job, path, pickle_module=cloudpickle)
+    except Exception as error:
+        raise EpsballError(
+            f"The model, the data or a method cannot be sent to the workers ({brief(error)}). "
+            "Name it, as in file.py:callable, or use one worker."
+        ) from error
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
