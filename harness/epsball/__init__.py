@@ -68,10 +68,10 @@ if TYPE_CHECKING:
     from epsball.rows import sort_rows_ as sort_rows_
     from epsball.studies.compare import compare as compare
     from epsball.studies.corruptions import corruptions as corruptions
-    from epsball.studies.pictures import pictures as pictures
-    from epsball.studies.table import table as table
     from epsball.studies.curve import Curves as Curves
     from epsball.studies.curve import curve as curve
+    from epsball.studies.pictures import pictures as pictures
+    from epsball.studies.table import table as table
     from epsball.target.counted import Pull as Pull
     from epsball.target.counted import Target as Target
     from epsball.target.engines import Lens as Lens

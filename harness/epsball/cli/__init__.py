@@ -13,10 +13,10 @@ from epsball.cli.compare import compare
 from epsball.cli.corruptions import corruptions
 from epsball.cli.curve import curve
 from epsball.cli.evaluate import evaluate
-from epsball.cli.pictures import pictures
-from epsball.cli.table import table
 from epsball.cli.output import news_to_stderr
+from epsball.cli.pictures import pictures
 from epsball.cli.stopping import clean_stops, complain
+from epsball.cli.table import table
 from epsball.cli.train import train
 from epsball.cli.verify import verify
 from epsball.errors import EpsballError

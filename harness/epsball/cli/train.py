@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import epsball
-from epsball.cli.output import AsJson, Device, chatter_to_stderr, say, say_json
+from epsball.cli.output import AsJson, Device, WorkerCount, chatter_to_stderr, say, say_json
+from epsball.workers.launcher import leads, team_of
 
 if TYPE_CHECKING:
     from epsball.records.training import Epoch
@@ -28,17 +29,20 @@ def train(
         Option(help="The run's folder; runs/RECIPE by default. An unfinished run there resumes."),
     ] = None,
     device: Device = None,
+    workers: WorkerCount = None,
     as_json: AsJson = False,
 ) -> None:
     """Train a model as a recipe says."""
     from epsball.training.reading import parse_overrides
 
     folder = out or Path("runs", recipe.stem)
-    overrides = parse_overrides(settings or [])
+    overrides, team = parse_overrides(settings or []), team_of(workers)
     with chatter_to_stderr(), _progress() as progress:
         run = epsball.train(
-            recipe, out=folder, overrides=overrides, device=device, progress=progress
+            recipe, out=folder, overrides=overrides, device=device, workers=team, progress=progress
         )
+    if not leads(team):
+        return
     collapses = [epoch.epoch for epoch in run.epochs if epoch.collapsed]
     if as_json:
         kept = run.best.model_dump(include={"epoch", "clean_accuracy", "robust_accuracy"})

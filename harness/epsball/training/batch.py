@@ -74,6 +74,9 @@ class Batch:
     passes: Passes = field(default_factory=Passes)
     """Calls of `model` are counted here already. Add any other walk through its layers."""
 
+    _mean: Callable[[Tensor], Tensor] = lambda values: values
+    """Over the workers."""
+
     def __post_init__(self) -> None:
         self._found: list[tuple[Tensor, Tensor]] = []
         self._to_repeat: deque[tuple[Tensor, Tensor]] = deque()
@@ -133,4 +136,4 @@ class Batch:
             buffer.copy_(saved)
         self.generator.set_state(state)
         self._to_repeat = deque(self._found)
-        return gradients
+        return [self._mean(gradient) for gradient in gradients]

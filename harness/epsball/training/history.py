@@ -5,6 +5,7 @@ import io
 from pathlib import Path
 
 from epsball.records.files import write_atomically
+from epsball.records.plots import COLUMN, drawing, save_plot
 from epsball.records.training import Epoch, TrainingRecord
 
 
@@ -17,22 +18,17 @@ def write_table(record: TrainingRecord, folder: Path) -> None:
 
 
 def write_plot(record: TrainingRecord, folder: Path) -> None:
-    # A bare Figure leaves pyplot's backend and current figure alone.
-    from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
     numbers = [epoch.epoch for epoch in record.epochs]
-    figure = Figure(figsize=(8, 3.2))
-    accuracy, loss = figure.subplots(1, 2, sharex=True)
-    figure.subplots_adjust(left=0.08, right=0.98, bottom=0.15, top=0.95, wspace=0.25)
-    accuracy.plot(numbers, [100 * e.clean_accuracy for e in record.epochs], ".-", label="clean")
-    accuracy.plot(numbers, [100 * e.robust_accuracy for e in record.epochs], ".-", label="PGD")
-    accuracy.axvline(record.best_epoch, color="grey", linestyle=":", label="kept")
-    accuracy.set(xlabel="epoch", ylabel="validation accuracy (%)")
-    accuracy.xaxis.set_major_locator(MaxNLocator(integer=True))
-    accuracy.legend()
-    loss.plot(numbers, [epoch.loss for epoch in record.epochs], ".-")
-    loss.set(xlabel="epoch", ylabel="training loss")
-    image = io.BytesIO()
-    figure.savefig(image, format="png")
-    write_atomically(folder / "epochs.png", image.getvalue())
+    with drawing(2 * COLUMN, 2.8) as figure:
+        accuracy, loss = figure.subplots(1, 2, sharex=True)
+        accuracy.plot(numbers, [100 * e.clean_accuracy for e in record.epochs], ".-", label="clean")
+        accuracy.plot(numbers, [100 * e.robust_accuracy for e in record.epochs], ".-", label="PGD")
+        accuracy.axvline(record.best_epoch, color="grey", linestyle=":", label="kept")
+        accuracy.set(xlabel="Epoch", ylabel="Validation accuracy (%)")
+        accuracy.xaxis.set_major_locator(MaxNLocator(integer=True))
+        accuracy.legend()
+        loss.plot(numbers, [epoch.loss for epoch in record.epochs], ".-")
+        loss.set(xlabel="Epoch", ylabel="Training loss")
+    save_plot(figure, folder / "epochs.png")

@@ -18,9 +18,12 @@ from epsball.training.averaging import Average
 from epsball.training.batch import Batch
 from epsball.training.data import Splits
 from epsball.training.defense import Defenses, head
+from epsball.training.parallel import in_parallel
 from epsball.training.passes import Passes
 from epsball.training.recipe import Recipe, Stage
 from epsball.training.schedule import learning_rate, make_optimizer, ramp
+from epsball.workers.group import follow_leader_, total
+from epsball.workers.team import Team
 
 CHECK_EVERY = 50
 """Updates between looks at the loss. Each look makes a GPU wait for the host."""
@@ -40,8 +43,15 @@ class Loop:
     """One stage's state: the model, its average, the optimiser and what the defenses keep."""
 
     def __init__(
-        self, plan: StagePlan, model: nn.Module, data: Splits, recipe: Recipe, passes: Passes
+        self,
+        plan: StagePlan,
+        model: nn.Module,
+        data: Splits,
+        recipe: Recipe,
+        passes: Passes,
+        team: Team,
     ) -> None:
+        self.team = team
         x, y, decay = data.x, data.y, recipe.average
         self.plan, self.model, self.x, self.y, self.passes = plan, model, x, y, passes
         usual = x.is_cuda and torch.cuda.is_bf16_supported()
@@ -60,6 +70,11 @@ class Loop:
         self.parts = nn.ModuleDict({"model": model, "kept": self.kept})
         if self.average:
             self.parts["average"] = self.average
+        self._shared_loss: Callable[[Batch], Tensor] = self._loss
+        if team.size > 1:
+            with self._learning():
+                learners = nn.ModuleList([model, self.kept])
+                self._shared_loss = in_parallel(learners, self._loss, x.device)
 
     @property
     def product(self) -> nn.Module:
@@ -84,21 +99,25 @@ class Loop:
 
     def epoch(self, number: int, seed: object, report: Callable[[float], None]) -> float:
         """Runs the stage's epoch `number`, from 0. Returns the mean loss, or NaN at a bad one."""
-        groups, device = self._groups(number, seed), self.x.device
-        generator, total = seeds.generator(device, seed, number), torch.zeros((), device=device)
-        batch = None
+        groups, device, team = self._groups(number, seed), self.x.device, self.team
+        shared, losses = seeds.generator(device, seed, number), torch.zeros((), device=device)
+        own = seeds.generator(device, seed, number, team.rank) if team.size > 1 else shared
+        last = None
         with self._learning():
             for done, rows in enumerate(groups, 1):
+                if rows is not last:  # A replayed batch keeps its augmentation.
+                    x, last = augment(self.x[rows], shared, **self.plan.augmentation), rows
                 # Schedules are read at the middle of an update, so that no rate is zero.
-                batch = self._batch(rows, number + (done - 0.5) / len(groups), generator, batch)
-                total += self._update(batch)
+                batch = self._batch(rows, x, number + (done - 0.5) / len(groups), own)
+                losses += self._update(batch, len(batch.x) * team.size / len(rows))
                 if self.average:
                     self.average.update(self.model, number * len(groups) + done)
                 if done % CHECK_EVERY == 0:
-                    if not total.isfinite():
+                    if not self._mean(losses).isfinite():
                         return math.nan
                     report(done / len(groups))
-        return float(total) / len(groups)
+        follow_leader_(team, self.parts.buffers())
+        return float(self._mean(losses)) / len(groups)
 
     def _groups(self, number: int, seed: object) -> list[Tensor]:
         """Each update's rows. With R replays, one sweep through the data lasts R epochs."""
@@ -107,21 +126,23 @@ class Loop:
         size, device = self.plan.stage.batch_size, self.x.device
         generator = seeds.generator(device, seed, "order", sweep)
         groups = torch.randperm(len(self.x), generator=generator, device=device).split(size)
-        if len(groups) > 1 and len(groups[-1]) == 1 < size:
+        if len(groups) > 1 and len(groups[-1]) < min(size, 2 * self.team.size):
             groups = groups[:-1]  # Batch norm cannot learn from one example.
+        if len(groups[0]) < self.team.size:
+            raise EpsballError(
+                f"A batch of {len(groups[0])} is too few for {self.team.size} workers."
+            )
         return [groups[(part * len(groups) + update) // replays] for update in range(len(groups))]
 
-    def _batch(
-        self, rows: Tensor, epoch: float, generator: torch.Generator, last: Batch | None
-    ) -> Batch:
-        plan, original = self.plan, self.x[rows]
-        replayed = last.x if last is not None and last.rows is rows else None
-        share = ramp(plan.stage, epoch)
+    def _batch(self, rows: Tensor, x: Tensor, epoch: float, generator: torch.Generator) -> Batch:
+        """This worker's part of an update's `rows`, whose augmented images are `x`."""
+        plan, share = self.plan, ramp(self.plan.stage, epoch)
+        rows, x = (whole.tensor_split(self.team.size)[self.team.rank] for whole in (rows, x))
         return Batch(
             model=self.model,
-            x=augment(original, generator, **plan.augmentation) if replayed is None else replayed,
+            x=x,
             y=self.y[rows],
-            original=original,
+            original=self.x[rows],
             rows=rows,
             threat=Threat(plan.threat.norm, share * plan.threat.eps),
             generator=generator,
@@ -131,7 +152,11 @@ class Loop:
             kept=self.kept,
             augmentation=plan.augmentation,
             passes=self.passes,
+            _mean=self._mean,
         )
+
+    def _mean(self, values: Tensor) -> Tensor:
+        return values if self.team.size == 1 else total(self.team, values) / self.team.size
 
     @contextmanager
     def _learning(self) -> Iterator[None]:
@@ -150,13 +175,14 @@ class Loop:
             raise EpsballError("A defense's loss must be a scalar tensor with a gradient.")
         return loss
 
-    def _update(self, batch: Batch) -> Tensor:
+    def _update(self, batch: Batch, weight: float) -> Tensor:
+        """`weight` makes up for a part of the batch that is larger or smaller than the others."""
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate(self.plan.stage, batch.epoch)
         with ExitStack() as stack:
             for defense in self.plan.defenses.members:
                 stack.enter_context(defense.around_update(batch))
-            loss = self._loss(batch)
+            loss = self._shared_loss(batch) * weight
             self.optimizer.zero_grad()
             loss.backward()
             self.optimizer.step()

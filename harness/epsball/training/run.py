@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from epsball import seeds
@@ -22,6 +23,8 @@ from epsball.training.passes import Passes
 from epsball.training.recipe import Recipe
 from epsball.training.schedule import learning_rate, ramp
 from epsball.training.validation import count_correct, has_collapsed, is_best
+from epsball.workers.group import total
+from epsball.workers.team import Team
 
 VALIDATION_BATCH = 250
 
@@ -43,6 +46,7 @@ class Run:
     record: TrainingRecord
     folder: TrainingFolder | None
     progress: Callable[[TrainingProgress], None] | None
+    team: Team
     best: dict[str, Tensor] = field(default_factory=dict)
     passes: Passes = field(default_factory=Passes)
 
@@ -64,7 +68,7 @@ class Run:
                 first += plan.stage.epochs
         finally:
             counter.remove()
-            if epochs and self.folder:
+            if epochs and self.folder and self.team.leads:
                 history.write_table(self.record, self.folder.path)
                 history.write_plot(self.record, self.folder.path)
         self._bare(model).load_state_dict(self.best)
@@ -73,7 +77,7 @@ class Run:
         """`first` is how many epochs the stages before this one have."""
         recipe, device = self.recipe, self.data.x.device
         with seeds.forked(device, recipe.seed, "prepare", number):
-            loop = Loop(plan, model, self.data, recipe, self.passes)
+            loop = Loop(plan, model, self.data, recipe, self.passes, self.team)
         if self.folder and len(self.record.epochs) > first:
             loop.restore(self.folder.read_state(self.record))
             self.passes.total = 0  # The stage's first epoch has counted what `prepare` costs.
@@ -88,7 +92,7 @@ class Run:
         started = time.perf_counter()
         # Every draw comes from the epoch's place, so a checkpoint needs no generator's state.
         seed = self.recipe.seed, stage
-        with seeds.forked(device, seed, number):
+        with seeds.forked(device, seed, number, *filter(None, [self.team.rank])):
             loss = loop.epoch(number, seed, self._report)
             if not math.isfinite(loss) or not all(p.isfinite().all() for p in loop.learning):
                 kept = f" {self.folder.path} keeps the last good epoch." if self.folder else ""
@@ -107,7 +111,7 @@ class Run:
             clean_accuracy=clean,
             robust_accuracy=robust,
             collapsed=select != "clean" and has_collapsed(robust, epochs),
-            passes=self.passes.total,
+            passes=int(total(self.team, torch.tensor(self.passes.total, device=device))),
             seconds=round(time.perf_counter() - started, 3),
         )
         self.passes.total = 0
@@ -116,7 +120,7 @@ class Run:
         if improved:
             self.record.best_epoch = row.epoch
             self.best = copy.deepcopy(self._bare(loop.product).state_dict())
-        if self.folder:
+        if self.folder and self.team.leads:
             self.folder.commit(self.record, loop.state(), self.best if improved else None)
             history.write_table(self.record, self.folder.path)
         self._report(0)
@@ -124,12 +128,13 @@ class Run:
     def _validate(self, model: nn.Module) -> tuple[float, float]:
         x, y, steps = self.data.held_x, self.data.held_y, self.recipe.validation_steps
         generator = seeds.generator(x.device, self.recipe.seed, "validation")
+        batches = list(zip(x.split(VALIDATION_BATCH), y.split(VALIDATION_BATCH), strict=True))
         counts = [
             count_correct(model, *batch, self.threat, steps, generator)
-            for batch in zip(x.split(VALIDATION_BATCH), y.split(VALIDATION_BATCH), strict=True)
+            for batch in batches[self.team.rank :: self.team.size]
         ]
-        clean, robust = (sum(column) / len(x) for column in zip(*counts, strict=True))
-        return clean, robust
+        clean, robust = total(self.team, y.new_tensor([(0, 0), *counts]).sum(0)).tolist()
+        return clean / len(x), robust / len(x)
 
     def _bare(self, model: nn.Module) -> nn.Module:
         """The model without the recipe's normalisation, as its weights are stored."""

@@ -3,7 +3,9 @@
 import copy
 import os
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,6 +18,8 @@ from epsball.errors import EpsballError, brief
 from epsball.evaluation.plan import choose_threat
 from epsball.loading.examples import Examples, load_examples, named_dataset
 from epsball.loading.models import load_model, model_digest, trust_run
+from epsball.records.locking import locked
+from epsball.records.terms import digest_of
 from epsball.records.training import Epoch, TrainingFolder, TrainingRecord
 from epsball.registry import Registry
 from epsball.target.borrow import choose_device, exact_arithmetic, frozen
@@ -26,6 +30,10 @@ from epsball.training.loop import StagePlan
 from epsball.training.reading import RecipeSource, read_recipe
 from epsball.training.recipe import AUGMENTATION, Recipe, Stage
 from epsball.training.run import Run, TrainingProgress
+from epsball.workers.advice import advising
+from epsball.workers.assembling import Workers, assembled
+from epsball.workers.group import in_step
+from epsball.workers.team import Team
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ def train(
     out: str | os.PathLike[str] | None = None,
     overrides: Mapping[str, object] | None = None,
     device: str | torch.device | None = None,
+    workers: Workers = None,
     progress: Callable[[TrainingProgress], None] | None = None,
 ) -> Trained:
     """Trains a model as a recipe says.
@@ -60,14 +69,33 @@ def train(
         out: A folder for the checkpoints. If it holds this run unfinished, the run resumes.
         overrides: Recipe keys to change, such as `{"lr": 0.1, "stages.2.epochs": 5}`.
         device: A GPU by default, where there is one.
+        workers: As for `evaluate`. They split each batch, so the recipe's size is the total.
         progress: Called now and then, and after every epoch, with a `TrainingProgress`.
     """
     checked = read_recipe(recipe, overrides or {})
     model = _given("model", model, checked.model)
     data = _given("dataset", data, checked.dataset)
-    registry, chosen = Registry(), choose_device(device)
     folder = None if out is None else TrainingFolder(Path(out))
-    with exact_arithmetic(chosen), seeds.forked(chosen, checked.seed, "setup"):
+    job = partial(_train, checked, model, data, folder, device)
+    with advising(out, "training.json"), assembled(workers, job) as team:
+        return job(team, progress if team.leads else None)
+
+
+def _train(
+    checked: Recipe,
+    model: object,
+    data: object,
+    folder: TrainingFolder | None,
+    device: str | torch.device | None,
+    team: Team,
+    progress: Callable[[TrainingProgress], None] | None = None,
+) -> Trained:
+    registry, chosen = Registry(), choose_device(team.device(device))
+    with (
+        exact_arithmetic(chosen),
+        seeds.forked(chosen, checked.seed, "setup"),
+        ExitStack() as stack,
+    ):
         loaded = load_model(
             model,
             registry,
@@ -93,9 +121,14 @@ def train(
             versions={name: version(name) for name in ("epsball", "torch")},
         )
         if folder:
+            if team.leads:
+                stack.enter_context(locked(folder.path))
             record = folder.resume(record)
             trust_run(folder, loaded.origin.get("spec"))
-        Run(checked, plans, threat, splits, record, folder, progress).train(module)
+        if team.hear(start := digest_of([record.settings, len(record.epochs)])) != start:
+            raise EpsballError("It sees another recipe, model, data or folder than worker 0 does.")
+        with in_step(team, chosen):
+            Run(checked, plans, threat, splits, record, folder, progress, team).train(module)
     module.zero_grad()
     best = record.epochs[record.best_epoch - 1]
     return Trained(module.eval(), best, record.epochs, threat, folder.path if folder else None)
@@ -138,6 +171,7 @@ def _check_fit(model: nn.Module, splits: Splits, examples: Examples) -> None:
         ) from error
     if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(x):
         raise EpsballError("To be trained, a model must return one tensor of shape (n, classes).")
+    examples.check_classes(logits.shape[1])
     classes = examples.dataset.classes if examples.dataset else max(2, splits.classes)
     if logits.shape[1] < classes or (examples.dataset and logits.shape[1] > classes):
         raise EpsballError(
