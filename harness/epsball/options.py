@@ -4,6 +4,7 @@ A value that holds commas goes in square brackets: `eot:attack=[pgd:steps=10,res
 """
 
 import dataclasses
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from typing import Annotated, Any, get_type_hints
 
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
+from epsball import limits
 from epsball.errors import EpsballError, unknown
 
 
@@ -32,6 +34,8 @@ def number(value: object) -> float:
 def fraction(value: float) -> str:
     """A budget as people write it: `0.3`, or `8/255` where the decimal is long."""
     halves = value * 510
+    if not math.isfinite(halves):
+        return f"{value:g}"
     whole = abs(halves - round(halves)) < 2e-9 and round(value, 4) != value
     return f"{round(halves) / 2:g}/255" if whole else f"{value:g}"
 
@@ -75,6 +79,8 @@ def _adapters(method: type[Options]) -> dict[str, TypeAdapter[Any]]:
 
 def split(spec: str) -> tuple[str, dict[str, str]]:
     """The name and the options in `name:option=value,option=value`."""
+    limits.SPEC.check(len(spec), f"{spec[:30]!r}...")
+    limits.NESTING.check(spec.count(":"), f"{spec[:30]!r}...")
     name, _, rest = spec.partition(":")
     options: dict[str, str] = {}
     for part in pieces(rest):

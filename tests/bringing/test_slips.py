@@ -66,3 +66,34 @@ def test_training_leaves_someone_elses_files_alone(tmp_path):
     with pytest.raises(EpsballError, match="would replace"):
         epsball.train(recipe, MODEL, DATA, out=tmp_path)
     assert (tmp_path / "best.safetensors").read_text() == "mine"
+
+
+def test_a_folder_without_images_takes_no_label(tmp_path):
+    for name in ("cat", "dog"):
+        picture(tmp_path / name / "1.png")
+    (tmp_path / "boxes").mkdir()
+    (tmp_path / "boxes" / "1.xml").touch()
+    assert epsball.load_data(tmp_path)[1].tolist() == [0, 1]
+    with pytest.raises(EpsballError, match="3 classes and the data names 2"):
+        evaluate(linear(3), tmp_path)
+
+
+@pytest.mark.parametrize(("dtype", "white"), [(np.uint8, 1), (np.uint16, 4095)])
+def test_nearly_black_images_need_to_be_told_their_white(dtype, white, tmp_path):
+    levels = (np.eye(6) * white).astype(dtype)
+    (tmp_path / "0").mkdir()
+    Image.fromarray(levels).save(tmp_path / "0" / "a.png")
+    np.savez(tmp_path / "d.npz", x=levels[None], y=[0])
+    for data in (tmp_path, tmp_path / "d.npz", (levels[None, None], [0])):
+        with pytest.raises(EpsballError, match="nearly black"):
+            evaluate(MODEL, data)
+    for path in (tmp_path, tmp_path / "d.npz"):
+        assert np.array_equal(epsball.load_data(f"{path}:white={white}")[0][0, 0], np.eye(6))
+    assert evaluate(MODEL, (X / 255, Y)).n == len(X)
+
+
+def test_steps_that_cannot_reach_eps_are_not_taken_in_silence():
+    with pytest.raises(EpsballError, match=r"2 steps of 0\.01 cannot reach 0\.03"):
+        evaluate(MODEL, DATA, attacks="bim:steps=2,step_size=0.01")
+    short, enough = (evaluate(MODEL, DATA, attacks=f"pgd:steps={n},step_size=0.01") for n in (2, 3))
+    assert codes(short.flags) == {"short-steps"} and not enough.flags

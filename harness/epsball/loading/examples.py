@@ -3,23 +3,27 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from epsball import limits
 from epsball.errors import EpsballError, PluginError, brief, some
 from epsball.loading.files import names_files, read_files
 from epsball.loading.methods import resolve_as
-from epsball.loading.pictures import Framing, channels_last
+from epsball.loading.pictures import Framing, Pictures, channels_last
 from epsball.methods import Dataset
 from epsball.options import values, written
 from epsball.registry import Registry
 
 PIXEL_ROUNDING = 1e-6
 """Pixels this far outside [0, 1] are rounding, as resizing leaves, and are clipped."""
+WHITES = {torch.uint8: 255, torch.uint16: 65535}
+DIM = 0.063
+"""Whole numbers that all stay below this share of their range were meant for a smaller one."""
 
 
 @dataclass
@@ -32,6 +36,8 @@ class Examples:
     dataset: Dataset | None = None
     sorted_names: list[str] | None = None
     """The classes, where nothing but their sorted order gave the labels."""
+    _white_assumed: bool = field(default=False, init=False, repr=False, compare=False)
+    """Whether the images were scaled by the highest value that their type can hold."""
 
     def __len__(self) -> int:
         return self.n
@@ -40,7 +46,7 @@ class Examples:
         stop = min(stop, self.n)
         if isinstance(self.source, tuple):
             images, labels = (part[start:stop] for part in self.source)
-            return _images(_tensor(images, "images")), class_indices(labels)
+            return self._scaled(_tensor(images, "images")), class_indices(labels)
         items = [self.source[row] for row in range(start, stop)]
         if not all(isinstance(item, tuple | list) and len(item) >= 2 for item in items):
             raise EpsballError("Each item of a Dataset must be a pair (image, label).")
@@ -48,7 +54,17 @@ class Examples:
         x = _tensor(images, "images")
         if x.ndim == 3 and hasattr(images[0], "getbands"):  # Grey PIL images have no channel axis.
             x = x[:, None]
-        return _images(x), class_indices(labels)
+        return self._scaled(x), class_indices(labels)
+
+    def check_brightest(self, value: float) -> None:
+        """Refuses images that came out nearly black, as 0 and 1 stored in bytes do."""
+        files = isinstance(self.source, Pictures) and not self.source.framing.white
+        if 0 < value < DIM and (files or self._white_assumed):
+            raise EpsballError(
+                f"The images are nearly black: the brightest pixel is {value:.2%} of white. Give "
+                "floats in [0, 1], or say which value is white, as in PATH:white=1 or "
+                "PATH:white=4095."
+            )
 
     def shards(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         return (self.take(start, start + size) for start in range(0, self.n, size))
@@ -68,14 +84,21 @@ class Examples:
         if not torch.equal(first, again):
             raise EpsballError("The images change between reads. Remove any random augmentation.")
         images, labels, highest, shapes = hashlib.sha256(), hashlib.sha256(), 0, set()
+        brightest = 0.0
         for x, y in self.shards(size):
+            brightest = max(brightest, float(x.max()))
             images.update(x.cpu().numpy().data)
             labels.update(y.cpu().numpy().data)
             highest = max(highest, int(y.max()))
             shapes.add(x.shape[1:])
         if len(shapes) > 1:
             raise EpsballError("The images differ in size. Resize them to one size.")
+        self.check_brightest(brightest)
         return hashlib.sha256(images.digest() + labels.digest()).hexdigest(), highest
+
+    def _scaled(self, x: Tensor) -> Tensor:
+        self._white_assumed |= x.dtype in WHITES
+        return _images(x)
 
 
 def load_examples(
@@ -157,12 +180,13 @@ def _tensor(values: Any, what: str) -> Tensor:
 def _images(x: Tensor) -> Tensor:
     if x.ndim < 2 or not x.numel():
         raise EpsballError(f"Images must have shape (n, channels, height, width), not {x.shape}.")
-    if x.dtype == torch.uint8:
+    limits.IMAGE.check(x.shape[1:].numel(), f"The shape {tuple(x.shape[1:])}")
+    if x.dtype in WHITES:
         if x.ndim == 4 and x.shape[3] == 4 < x.shape[1]:
             raise EpsballError("The images look like RGBA. Drop the alpha: images[..., :3].")
         if channels_last(x.shape):
             x = x.permute(0, 3, 1, 2)
-        return x.contiguous().float() / 255
+        return x.contiguous().float() / WHITES[x.dtype]
     if not x.is_floating_point():
         raise EpsballError(f"Images must be floats in [0, 1], or uint8, but they are {x.dtype}.")
     if channels_last(x.shape) and min(x.shape[1:3]) > 4:

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from epsball import options
-from epsball.errors import EpsballError, brief, some
+from epsball.errors import EpsballError, some
+from epsball.loading.arrays import read_arrays
 from epsball.loading.folders import (
     are_numbers,
     class_folders,
@@ -16,13 +15,12 @@ from epsball.loading.folders import (
     number_classes,
     read_classes,
 )
-from epsball.loading.pictures import Framing, channels_last
+from epsball.loading.pictures import Framing
 from epsball.loading.tables import read_table
 
 TABLES = ".csv", ".tsv"
 CLASS_LIST = "classes.txt"
 SPLITS = {"train": ("train", "training"), "test": ("test", "testing", "val", "valid", "validation")}
-ARRAY_NAMES = ("images", "labels"), ("x", "y"), ("data", "targets"), ("data", "labels")
 
 
 @dataclass(frozen=True)
@@ -42,9 +40,12 @@ def read_files(spec: str, split: str, framing: Framing | None) -> tuple[Any, lis
     if not os.path.exists(path):  # noqa: PTH110
         raise EpsballError(f"There is no file or folder {path}.")
     if path.suffix.lower() == ".npz" and path.is_file():
-        if given:
-            raise EpsballError("An .npz is used as it is, and takes no options.")
-        return _arrays(path, split), None
+        chosen = options.split(f":{given}")[1]
+        if chosen.keys() - {"white"}:
+            raise EpsballError("An .npz is used as it is, and takes no option but white.")
+        white = Framing(**chosen).white  # type: ignore[arg-type]
+        others = SPLITS["train" if split == "test" else "test"]
+        return read_arrays(path, SPLITS[split], others, white), None
     reading = options.build(path.name, _Reading, options.split(f":{given}")[1])
     assert isinstance(reading, _Reading)
     classes = listed_classes(spec)
@@ -56,7 +57,7 @@ def read_files(spec: str, split: str, framing: Framing | None) -> tuple[Any, lis
     elif path.suffix.lower() in TABLES:
         rows = [(file, label.casefold()) for file, label in read_table(path, SPLITS[split])]
         order = sorted({label for _, label in rows})
-        labels, numbered = number_classes(order, order, classes), are_numbers(order)
+        labels, numbered = number_classes(order, classes), are_numbers(order)
         files = [(file, labels[label]) for file, label in rows]
     else:
         raise EpsballError(f"{path} is not an .npz, a .csv or a folder of class folders.")
@@ -76,7 +77,7 @@ def _split(spec: str) -> tuple[Path, str]:
     place, colon, given = spec.rpartition(":")
     if os.path.exists(spec) or not colon or "=" not in given:  # noqa: PTH110
         place, given = spec, ""
-    return Path(place).expanduser(), given
+    return Path(os.path.expanduser(place)), given  # noqa: PTH111
 
 
 def _split_folder(folder: Path, split: str) -> Path:
@@ -90,35 +91,3 @@ def _split_folder(folder: Path, split: str) -> Path:
         if name in children:
             return children[name]
     raise EpsballError(f"{folder} holds {some(children)}, and no {split} folder.")
-
-
-def _arrays(path: Path, split: str) -> tuple[Any, Any]:
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            keys = {key.lower(): key for key in archive}
-            names = next((pair for pair in _array_names(split) if set(pair) <= keys.keys()), None)
-            other = "train" if split == "test" else "test"
-            if names is None and any(set(pair) <= keys.keys() for pair in _array_names(other)):
-                raise EpsballError(f"{path} holds {some(archive)}, and no {split} split.")
-            if names is None and len(keys) != 2:
-                raise EpsballError(
-                    f"{path} must hold the arrays images and labels, but it holds {some(archive)}."
-                )
-            found = [archive[keys[name]] for name in names or keys]
-    except EpsballError:
-        raise
-    except Exception as error:  # zip, zlib and numpy each have errors of their own.
-        raise EpsballError(f"{path} cannot be read as plain arrays ({brief(error)}).") from None
-    images, labels = found if names else sorted(found, key=lambda array: -array.ndim)
-    if images.dtype == np.uint16 and images.size and images.max() > 255:
-        images = images.astype(np.float32) / 65535
-    if images.ndim == 3:
-        images = images[:, None]
-    elif channels_last(images.shape):
-        images = images.transpose(0, 3, 1, 2)
-    return images, labels
-
-
-def _array_names(split: str) -> list[tuple[str, str]]:
-    forms = [form for name in SPLITS[split] for form in (f"{{}}_{name}", f"{name}_{{}}")]
-    return [(form.format(x), form.format(y)) for form in (*forms, "{}") for x, y in ARRAY_NAMES]

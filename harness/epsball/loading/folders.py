@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from epsball import limits
 from epsball.errors import EpsballError, some
 from epsball.loading.pictures import is_picture
 
@@ -12,9 +13,9 @@ NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?")
 
 
 def class_folders(folder: Path) -> list[Path]:
-    """Without those that tools leave behind, such as `.ipynb_checkpoints` and `__MACOSX`."""
-    found = (path for path in folder.iterdir() if path.is_dir())
-    return sorted((p for p in found if not p.name.startswith((".", "__"))), key=lambda p: p.name)
+    """Those with images, but for what tools leave behind, such as `.ipynb_checkpoints`."""
+    found = (p for p in folder.iterdir() if p.is_dir() and not p.name.startswith((".", "__")))
+    return sorted((p for p in found if any(map(_is_example, p.rglob("*")))), key=lambda p: p.name)
 
 
 def folder_files(
@@ -29,16 +30,15 @@ def folder_files(
         child.name: sorted(filter(_is_example, child.rglob("*")))
         for child in class_folders(Path(folder))
     }
-    if not any(pictures.values()):
+    if not pictures:
         raise EpsballError(
             f"{folder} holds no images in class folders, such as {Path(folder, 'cat', '1.png')}."
         )
-    filled = [name for name, files in pictures.items() if files]
-    labels = number_classes(filled, list(pictures), classes)
+    labels = number_classes(list(pictures), classes)
     turns = sorted(
-        (place / len(pictures[name]), labels[name], path)
-        for name in filled
-        for place, path in enumerate(pictures[name])
+        (place / len(files), labels[name], path)
+        for name, files in pictures.items()
+        for place, path in enumerate(files)
     )
     return [(path, label) for _, label, path in turns]
 
@@ -47,10 +47,8 @@ def are_numbers(names: Iterable[str]) -> bool:
     return all(NUMBER.fullmatch(name) for name in names)
 
 
-def number_classes(
-    names: Sequence[str], in_order: Sequence[str], classes: Sequence[str] | None
-) -> dict[str, int]:
-    """The label of each name. `in_order` serves where there is no list and they are no numbers."""
+def number_classes(names: Sequence[str], classes: Sequence[str] | None) -> dict[str, int]:
+    """The label of each name. Their order serves where there is no list and they are no numbers."""
     numbers = {name: float(name.replace(",", ".")) for name in names if are_numbers([name])}
     listed = {name.casefold(): place for place, name in enumerate(classes or ())}
     if classes and all(name.casefold() in listed for name in names):
@@ -69,12 +67,12 @@ def number_classes(
             f"Some classes are numbers and others are not: {some(map(repr, words))}. "
             "Use numbers throughout, or list the model's classes in classes.txt."
         )
-    return {name: place for place, name in enumerate(in_order)}
+    return {name: place for place, name in enumerate(names)}
 
 
 def read_text(path: Path) -> str:
     try:
-        text = path.read_text("utf-8-sig")
+        text = limits.TABLE.read(path).decode("utf-8-sig")
     except UnicodeError:
         text = "\0"
     except OSError as error:

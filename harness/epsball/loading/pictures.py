@@ -12,8 +12,9 @@ from PIL import Image, ImageOps
 from pydantic import BeforeValidator, Field
 from torch import Tensor
 
+from epsball import limits
 from epsball.errors import EpsballError, brief
-from epsball.options import Options
+from epsball.options import Count, Options
 
 SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff"}
 SUFFIXES |= {".avif", ".webp"}
@@ -36,6 +37,8 @@ class Framing(Options):
     channels: Annotated[Literal[1, 3], BeforeValidator(int)] | None = None
     background: Literal["black", "white"] | None = None
     """What shows through transparent pixels."""
+    white: Count | None = None
+    """The value that stands for white, where that is not the highest that the file can hold."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -57,6 +60,7 @@ class Framing(Options):
 
     def pictures(self, files: Files) -> "Pictures":
         """Data for `evaluate` from pairs of a path and a label. Files are read as it needs them."""
+        limits.IMAGE.check((self.size or 0) ** 2 * (self.channels or 1), f"size={self.size}")
         if self.size and self.channels:
             return Pictures(files, self)
         sizes, grey = {}, True
@@ -71,15 +75,20 @@ class Framing(Options):
                 f"The images differ in size: {first}, and {second}. To resize and crop them, add "
                 "the model's size to the data's path, as in PATH:size=224."
             )
-        return Pictures(files, replace(self, channels=self.channels or (1 if grey else 3)))
+        framing = replace(self, channels=self.channels or (1 if grey else 3))
+        for size, path in sizes.items():
+            pixels = side**2 if (side := self.size or self.resize) else size[0] * size[1]
+            limits.IMAGE.check(pixels * (framing.channels or 1), path)
+        return Pictures(files, framing)
 
     def read(self, path: Path) -> Tensor:
         with _opened(path) as file:
             image = ImageOps.exif_transpose(file) if self.upright else file
             deep = image.mode[0] in "IF"
-            top = 1 if image.mode == "F" else 65535 if deep else 255
+            top = self.white or (1 if image.mode == "F" else 65535 if deep else 255)
             image = image.convert("F") if deep else self._eight_bit(image, path)
-            pixels = torch.from_numpy(np.atleast_3d(np.array(self._framed(image), np.float32)))
+            framed = np.array(self._framed(image, path), np.float32)
+            pixels = torch.from_numpy(np.atleast_3d(framed))
             if deep and self.size:  # Floats overshoot at edges, where bytes are clipped.
                 pixels = pixels.clamp(*(float(f(np.array(image))) for f in (np.min, np.max)))
         return pixels.permute(2, 0, 1).expand(self.channels or -1, -1, -1) / top
@@ -96,13 +105,12 @@ class Framing(Options):
                 )
         return image.convert("L" if self.channels == 1 else "RGB")
 
-    def _framed(self, image: Image.Image) -> Image.Image:
+    def _framed(self, image: Image.Image, path: Path) -> Image.Image:
         """Rounds as torchvision's `Resize` and `CenterCrop` do."""
         if not (side := self.resize or self.size):
             return image
         width, height = (int(side * length / min(image.size)) for length in image.size)
-        if width * height > 2**27:
-            raise ValueError(f"it would be {width}x{height} once resized")
+        limits.IMAGE_FILE.check(width * height, f"Resized to {width}x{height}, {path}")
         method = Image.Resampling[(self.interpolation or "bilinear").upper()]
         size = self.size or side
         left, top = round((width - size) / 2), round((height - size) / 2)
@@ -139,6 +147,7 @@ def is_picture(path: Path) -> bool:
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
+            limits.IMAGE_FILE.check(image.width * image.height, path)
             yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise EpsballError(f"{path} cannot be read as an image ({brief(error)}).") from None

@@ -30,4 +30,6 @@ def load_data(
         split: Which part of data that has several.
     """
     found = examples.load_examples(data, n, Registry(), split)
-    return found.take(0, len(found))
+    x, y = found.take(0, len(found))
+    found.check_brightest(float(x.max()))
+    return x, y

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def read_table(table: Path, splits: tuple[str, ...]) -> list[tuple[Path, str]]:
             continue
         if not (name and label):
             raise EpsballError(f"Line {line} of {table} has no {'label' if name else 'path'}.")
-        if not path.is_file():
+        if not os.path.isfile(path):  # noqa: PTH113, as a name may be too long for a file.
             raise EpsballError(f"Line {line} of {table} names {path}, and there is no such file.")
         found.append((path, label))
     return found
@@ -53,7 +54,7 @@ def _of_split(rows: list[Row], start: int, splits: tuple[str, ...], table: Path)
 
 
 def _rows(text: str, separator: str, table: Path) -> list[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:

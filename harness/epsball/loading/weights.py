@@ -1,15 +1,19 @@
 """Loads a checkpoint into a model, whole or not at all, and without running any of its code."""
 
 import pickle
+import zipfile
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from epsball import limits
 from epsball.errors import EpsballError, brief, some, unknown
+from epsball.records.files import check_version
+from epsball.records.training import WEIGHTS_FORMAT
 
 Weights = dict[str, Tensor]
 WRAPPER_PARTS = ("module", "_orig_mod")
@@ -36,7 +40,7 @@ class _Skipped:
 
 
 def load_weights(model: nn.Module, path: Path, key: str | None = None) -> None:
-    found = dict(_state_dicts(_read(path), ""))
+    found = dict(_state_dicts(_read(path)))
     if not found:
         raise EpsballError(f"{path} holds no weights.")
     if key is not None:
@@ -65,9 +69,15 @@ def _read(path: Path) -> object:
         raise EpsballError(f"There is no weights file {path}.")
     try:
         if path.suffix.lower() == ".safetensors":
+            check_version(path, WEIGHTS_FORMAT)
             return safetensors.torch.load_file(path)
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                limits.check_archive(archive, path)
         with torch.serialization.safe_globals([(_Skipped, name) for name in BOOKKEEPING]):
             return torch.load(path, map_location="cpu", weights_only=True)
+    except EpsballError:
+        raise
     except pickle.UnpicklingError:
         raise EpsballError(
             f"{path} is not a file of plain tensors, and opening it could run code. "
@@ -77,16 +87,20 @@ def _read(path: Path) -> object:
         raise EpsballError(f"{path} cannot be read as weights: {brief(error)}") from None
 
 
-def _state_dicts(content: object, name: str) -> list[tuple[str, Weights]]:
+def _state_dicts(checkpoint: object) -> Iterator[tuple[str, Weights]]:
     """Every mapping of tensors in a checkpoint, with its dotted place."""
-    if not isinstance(content, Mapping):
-        return []
-    tensors = {str(key): value for key, value in content.items() if isinstance(value, Tensor)}
-    found = [(name, tensors)] if tensors else []
-    for key, value in content.items():
-        if "optim" not in str(key).lower():  # An optimiser's moments have the weights' shapes.
-            found += _state_dicts(value, f"{name}.{key}" if name else str(key))
-    return found
+    waiting, entered = [("", checkpoint)], set()
+    while waiting:
+        name, content = waiting.pop()
+        if not isinstance(content, Mapping):
+            continue
+        if tensors := {str(k): value for k, value in content.items() if isinstance(value, Tensor)}:
+            yield name, tensors
+        if id(content) not in entered:  # A pickle may hold a mapping many times, or within itself.
+            entered.add(id(content))
+            for key, value in reversed(list(content.items())):
+                if "optim" not in str(key).lower():  # Its moments have the weights' shapes.
+                    waiting.append((f"{name}.{key}" if name else str(key), value))
 
 
 def _renamed(weights: Weights, wanted: Mapping[str, object]) -> Weights:

@@ -3,11 +3,15 @@
 import hashlib
 import json
 import os
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar, Self
 
+import safetensors
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from epsball import limits
 from epsball.errors import EpsballError
 
 
@@ -44,6 +48,23 @@ def file_digest(path: Path) -> str:
         raise EpsballError(f"Cannot read {path}: {error.strerror}.") from None
 
 
+def check_version(path: Path, metadata: Mapping[str, str]) -> None:
+    """Refuses a safetensors file in another version of the format that `metadata` names."""
+    name, _, version = metadata["format"].partition(" ")
+    # What is wrong with a file that cannot be opened is for its reader to say.
+    with suppress(OSError, safetensors.SafetensorError), safetensors.safe_open(path, "np") as file:
+        found, _, found_version = (file.metadata() or {}).get("format", "").partition(" ")
+        if found == name and found_version != version:
+            raise _other_version(path, name, found_version, version)
+
+
+def _other_version(path: Path, name: str, found: object, known: object) -> EpsballError:
+    return EpsballError(
+        f"{path} has version {found!s:.20} of the {name} format, and this epsball reads version "
+        f"{known}. Upgrade epsball."
+    )
+
+
 def first_problem(error: ValidationError) -> str:
     problem = error.errors()[0]
     where = ".".join(map(str, problem["loc"]))
@@ -70,7 +91,7 @@ class Versioned(Strict):
     @classmethod
     def load(cls, path: Path) -> Self:
         try:
-            return cls.parse(path.read_bytes(), path)
+            return cls.parse(limits.RECORD.read(path), path)
         except OSError as error:
             raise EpsballError(f"Cannot read {path}: {error.strerror}.") from None
 
@@ -83,10 +104,7 @@ class Versioned(Strict):
         if not isinstance(content, dict) or content.pop("format", None) != cls.FORMAT:
             raise EpsballError(f"{path} is not an {cls.FORMAT} file.")
         if (version := content.pop("version", None)) != cls.VERSION:
-            raise EpsballError(
-                f"{path} has version {version} of the {cls.FORMAT} format, and this epsball "
-                f"reads version {cls.VERSION}. Upgrade epsball."
-            )
+            raise _other_version(path, cls.FORMAT, version, cls.VERSION)
         try:
             return cls.model_validate(content)
         except ValidationError as error:

@@ -7,14 +7,14 @@ the state before it is removed only afterwards, so a run that is killed always f
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import safetensors.torch
-from pydantic import JsonValue
+from pydantic import JsonValue, model_validator
 from torch import Tensor
 
-from epsball.errors import EpsballError
-from epsball.records.files import Strict, Versioned, file_digest, write_atomically
+from epsball.errors import EpsballError, brief
+from epsball.records.files import Strict, Versioned, check_version, file_digest, write_atomically
 
 STATE_FORMAT = {"format": "epsball-training-state 1"}
 WEIGHTS_FORMAT = {"format": "epsball-weights 1"}
@@ -50,6 +50,12 @@ class TrainingRecord(Versioned):
     epochs: list[Epoch] = []  # noqa: RUF012
     best_epoch: int = 0
     state_digest: str = ""
+
+    @model_validator(mode="after")
+    def _best_is_an_epoch(self) -> Self:
+        if not min(1, len(self.epochs)) <= self.best_epoch <= len(self.epochs):
+            raise ValueError(f"best_epoch is not one of the {len(self.epochs)} epochs")
+        return self
 
 
 @dataclass(frozen=True)
@@ -93,9 +99,13 @@ class TrainingFolder:
 
     def read_state(self, record: TrainingRecord) -> dict[str, Tensor]:
         path = self._state_path(record)
+        check_version(path, STATE_FORMAT)
         if file_digest(path) != record.state_digest:
             raise EpsballError(f"{path} does not match its digest in the record.")
-        return safetensors.torch.load(path.read_bytes())
+        try:
+            return safetensors.torch.load(path.read_bytes())
+        except safetensors.SafetensorError as error:
+            raise EpsballError(f"{path} is damaged: {brief(error)}") from None
 
     def commit(
         self, record: TrainingRecord, state: Mapping[str, Tensor], best: Mapping[str, Tensor] | None

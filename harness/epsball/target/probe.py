@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from epsball import seeds
+from epsball import limits, seeds
 from epsball.errors import EpsballError, brief
 from epsball.target.borrow import tensors_of
 from epsball.target.meter import Chunker, Findings
@@ -63,6 +63,7 @@ def examine(
             findings.note("output", f"part {key} of the model's output was read as the logits")
         if tables[key].shape[1] == 1 and not tables[key].is_floating_point():
             subject.classes = classes or max(2, fewest_classes)
+            limits.CLASSES.check(subject.classes, f"The label {subject.classes - 1}")
             subject.reading = Reading(key, labels=subject.classes)
         else:
             _read(subject, sample, key, tables[key], threshold)
@@ -120,6 +121,7 @@ def _read(
 ) -> None:
     subject.reading = Reading(key)
     subject.classes = max(table.shape[1], 2)
+    limits.CLASSES.check(subject.classes, f"A model with {subject.classes:,} outputs")
     bounded = _in_unit_range(table)
     if table.shape[1] > 1:
         if threshold is not None:

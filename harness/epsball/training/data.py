@@ -1,5 +1,6 @@
 """The training set on the device, with a validation split taken from it."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -33,7 +34,13 @@ def split(examples: Examples, held: int, seed: int, device: torch.device) -> Spl
     cpu = torch.device("cpu")
     places = torch.randperm(len(examples), generator=seeds.generator(cpu, seed), device=cpu)
     shape = len(examples), *examples.take(0, 1)[0].shape[1:]
-    x = torch.empty(shape, dtype=torch.float32, device=device)
+    try:
+        x = torch.empty(shape, dtype=torch.float32, device=device)
+    except RuntimeError:
+        raise EpsballError(
+            f"Training holds all its images on the device, and {4 * math.prod(shape) / 1e9:.1f} GB "
+            "do not fit. Set a smaller n in the recipe."
+        ) from None
     y = torch.empty(len(examples), dtype=torch.int64, device=device)
     for rows, shard in zip(places.to(device).split(SLICE), examples.shards(SLICE), strict=True):
         x[rows], y[rows] = shard[0].to(x), shard[1].to(y)

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from epsball import limits
 from epsball.errors import EpsballError, unknown
 from epsball.registry import Registry
 from epsball.training.recipe import Recipe, Stage
@@ -47,7 +48,7 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, object]:
             raise EpsballError(f"Write the override {assignment!r} as key=value.")
         try:
             overrides[key] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
+        except (ValueError, RecursionError):
             overrides[key] = text
     return overrides
 
@@ -55,18 +56,19 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, object]:
 def _read_toml(path: Path) -> dict[str, Any]:
     """The file's keys. The files that it names are taken from its own folder."""
     try:
-        top = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        top = tomllib.loads(limits.RECIPE.read(path).decode("utf-8-sig"))
     except OSError as error:
         raise EpsballError(f"Cannot read the recipe {path}: {error.strerror}.") from None
     except UnicodeError:
         raise EpsballError(f"{path} is not UTF-8 text, as TOML requires. Save it so.") from None
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise EpsballError(
             f'{path} is not valid TOML: {error}. Names and fractions need quotes, as in "8/255".'
         ) from None
     for key in ("model", "weights", "dataset"):
         if isinstance(named := top.get(key), str) and _is_file(key, named, path.parent):
-            top[key] = str(path.parent / Path(named).expanduser())
+            # Unlike `Path.expanduser`, this leaves the name of an unknown user alone.
+            top[key] = str(path.parent / os.path.expanduser(named))  # noqa: PTH111
     return top
 
 
@@ -88,7 +90,7 @@ def _override(top: dict[str, Any], stages: list[dict[str, Any]], key: str, value
             stage.pop(key, None)
         return
     number, _, name = key.removeprefix("stages.").partition(".")
-    if not (name and number.isdecimal() and 1 <= int(number) <= len(stages)):
+    if not (name and number in map(str, range(1, len(stages) + 1))):
         raise EpsballError(f"Write {key} as stages.N.KEY, with N from 1 to {len(stages)}.")
     stages[int(number) - 1][name] = value
 

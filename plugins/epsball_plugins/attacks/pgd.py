@@ -24,6 +24,11 @@ SPARSE_STEPS = {1: 0.5, 0: 3.0}
 """By the norm's order: how far a step moves the value with the largest gradient."""
 
 
+def _falls_short(steps: int, size: float, distance: float) -> str | None:
+    short = steps * size < distance * (1 - 1e-6)
+    return f"{steps} steps of {size:g} cannot reach {distance:g}" if short else None
+
+
 class Proportional(Steepest):
     """Steps along the gradient itself. The steepest step of L1 or L0 would move one value."""
 
@@ -63,8 +68,8 @@ class BIM(Attack):
     def run(self, search: Search) -> None:
         eps = search.threat.eps
         size = self.step_size or self.reach() * eps / self.steps
-        if size * self.steps < eps * (1 - 1e-6):
-            raise EpsballError(f"{self.steps} steps of {size:g} cannot reach eps {eps:g}")
+        if problem := _falls_short(self.steps, size, eps):
+            raise EpsballError(problem)
         search.ascend(smooth_loss(search), search.x, self.rule(size), self.steps, draws=self.draws)
 
     def reach(self) -> float:
@@ -97,6 +102,10 @@ class PGD(Attack):
 
     def run(self, search: Search) -> None:
         rule = self._rule(search.threat.norm.order, search.threat.eps)
+        # In L1 and L0 a step moves many values, and none has further to go than across the box.
+        far = search.threat.eps if search.threat.norm.order >= 2 else min(1, search.threat.eps)
+        if self.step_size and (problem := _falls_short(self.steps, self.step_size, far)):
+            search.flag("short-steps", f"in pgd, {problem}, so the figure may be far too high")
         for _ in range(self.restarts):
             if left := search.remaining():
                 start = left.region.sample(search.generator)

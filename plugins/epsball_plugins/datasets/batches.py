@@ -8,23 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from epsball_plugins.datasets.stored import Arrays
+from epsball_plugins.datasets.stored import Arrays, check_size, content_of
 
 
 def batch_files(folder: Path, names: list[str], archive: Path) -> dict[str, bytes] | None:
     """The named files, from `folder` or else from the archive in it."""
     if all((folder / name).is_file() for name in names):
-        return {name: (folder / name).read_bytes() for name in names}
+        return {name: content_of(folder / name) for name in names}
     return _members(folder / archive, names) if (folder / archive).is_file() else None
 
 
 def _members(path: Path, names: list[str]) -> dict[str, bytes]:
+    found = {}
     with tarfile.open(path) as archive:
-        return {
-            member.name: file.read()
-            for member in archive
-            if member.name in names and (file := archive.extractfile(member))
-        }
+        for member in archive:
+            check_size(member.offset_data + member.size)
+            if member.name in names and (file := archive.extractfile(member)):
+                found[member.name] = file.read()
+    return found
 
 
 class _Inert:

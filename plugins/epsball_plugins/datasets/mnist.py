@@ -8,7 +8,7 @@ import numpy as np
 
 from epsball import Threat
 from epsball_plugins.datasets.download import Remote
-from epsball_plugins.datasets.stored import Arrays, Split, Stored, checked
+from epsball_plugins.datasets.stored import Arrays, Split, Stored, checked, content_of
 
 RAW = Path("MNIST", "raw")
 PREFIXES = {"train": "train", "test": "t10k"}
@@ -61,7 +61,7 @@ class FashionMNIST(Stored):
         files = [(folder / remote.place, remote.md5) for remote in self.remotes(split)]
         if not all(path.is_file() for path, _ in files):
             return None
-        return _arrays(*(gzip.decompress(checked(path.read_bytes(), md5)) for path, md5 in files))
+        return _arrays(*(gzip.decompress(checked(content_of(path), md5)) for path, md5 in files))
 
 
 def _remotes(title: str, split: Split) -> list[Remote]:
@@ -85,6 +85,6 @@ def _arrays(images: bytes, labels: bytes) -> Arrays:
 
 def _content(path: Path) -> bytes | None:
     if path.is_file():
-        return path.read_bytes()
+        return content_of(path)
     packed = path.with_suffix(".gz")
-    return gzip.decompress(packed.read_bytes()) if packed.is_file() else None
+    return content_of(packed, unpack=True) if packed.is_file() else None

@@ -1,5 +1,6 @@
 """A data set that lives in the data folder, and is checked against digests."""
 
+import gzip
 import hashlib
 import os
 from abc import abstractmethod
@@ -19,6 +20,8 @@ Split = Literal["train", "test"]
 Arrays = tuple[NDArray[np.uint8], NDArray[np.int64]]
 """Images as (n, height, width, channels), and labels."""
 SAMPLES = Path(__file__).parent / "samples"
+MOST_BYTES = 2**28
+"""In a file of any of these data sets, once it is unpacked."""
 
 
 def data_folder() -> Path:
@@ -28,11 +31,24 @@ def data_folder() -> Path:
 
 def read_npz(path: Path) -> Arrays:
     with np.load(path) as archive:
+        check_size(sum(member.file_size for member in archive.zip.infolist()))
         return archive["images"], archive["labels"]
 
 
 class Mismatch(Exception):
     """Files that are not the data set's."""
+
+
+def check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise ValueError(f"a file is past the limit of {MOST_BYTES:,} bytes")
+
+
+def content_of(path: Path, unpack: bool = False) -> bytes:
+    with gzip.open(path) if unpack else path.open("rb") as file:
+        content = file.read(MOST_BYTES + 1)
+    check_size(len(content))
+    return content
 
 
 def checked(content: bytes, md5: str) -> bytes:
