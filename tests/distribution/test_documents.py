@@ -12,10 +12,13 @@ from markdown_it import MarkdownIt
 from typer.main import get_command
 
 from epsball.cli import app
+from epsball_plugins.datasets.mnist import MNIST
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 EVERY_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+SMALL = {"n": 3, "examples": 150, "epochs": 1}
+"""What replaces the values in a block that is labelled `sizes`."""
 
 
 def blocks(page):
@@ -36,6 +39,16 @@ def parse(command, arguments):
     return command.make_context("epsball", arguments)
 
 
+def shrink(example, monkeypatch):
+    """Also lets the embedded test images stand for all of MNIST, so that nothing is downloaded."""
+    assert SMALL.keys() <= vars(example).keys()
+    vars(example).update(SMALL)
+    images, labels = MNIST().load("test", 1000)
+    splits = {"test": slice(250), "train": slice(250, 500)}
+    parts = {split: (images[rows], labels[rows]) for split, rows in splits.items()}
+    monkeypatch.setattr(MNIST, "load", lambda self, split, n: parts[split])
+
+
 @EVERY_PAGE
 def test_the_examples_work(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -47,6 +60,8 @@ def test_the_examples_work(page, cli, tmp_path, monkeypatch):
             code = compile(text, page, "exec")
             if label != "not-run":
                 exec(code, vars(example))
+            if label == "sizes":
+                shrink(example, monkeypatch)
         elif language == "console":
             for arguments in commands(text, "$ "):
                 status, _, errors = cli(*arguments)

@@ -98,3 +98,15 @@ def test_the_data_sets_name_their_classes():
         dataset = Registry().find("datasets", name).load()()
         names = dataset.class_names()
         assert (len(names), names[3]) == (dataset.classes, fourth)
+
+
+def test_the_code_that_a_record_names_is_not_run(cli, tmp_path):
+    (code := tmp_path / "theirs.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    runs = tmp_path / "ours", tmp_path / "theirs"
+    for run in runs:
+        record = epsball.evaluate("mnist-robust", n=2, attacks="fgsm", out=run).record
+    record.model.spec = f"{code}:build"
+    record.save(run / "record.json")
+    assert "--trust-code" in cli("pictures", run, "--out", tmp_path)[2]
+    assert "--trust-code" in cli("compare", *runs)[1]
+    assert not (tmp_path / "ran").exists()

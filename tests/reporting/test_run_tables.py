@@ -128,11 +128,12 @@ def test_a_result_is_a_frame_and_a_page():
         return MODEL(images)
 
     model.__name__ = "<i>net"
-    result = evaluate(model, (x, y), certifier=None, shard_size=10)
+    result = evaluate(model, (x, y), shard_size=10)
     frame = result.to_frame()
     assert len(frame) == 24 and frame["verdict"][0] == "misclassified"
     assert frame["robust"].mean() == result.robust_accuracy
     assert (frame["verdict"] == "broken").tolist() == result.broken.tolist()
+    assert (frame["label"].tolist(), frame["predicted"].tolist()) == (y.tolist(), DATA[1].tolist())
     assert frame["distance"].tolist() == result.distance.tolist()
     page = result._repr_html_()
     assert f"{result.robust_accuracy:.2%}" in page and "pgd" in page

@@ -11,7 +11,8 @@ from epsball.cli.several import SEVERAL, Seed, run_study
 
 
 @taking(
-    f"{MODEL_OPTIONS} dataset train_dataset norm eps target defense detector n device batch_size"
+    f"{MODEL_OPTIONS} dataset train_dataset norm eps target defense detector n device batch_size "
+    "shard_size workers"
 )
 def compare(
     models: Annotated[

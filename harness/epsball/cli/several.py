@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from epsball.cli.evaluate import keywords
 from epsball.cli.output import deliver
+from epsball.workers.launcher import leads
 
 if TYPE_CHECKING:
     from epsball.reporting.report import Report
@@ -31,4 +32,4 @@ def run_study(
         with progress_bar() as progress:
             return study(subject, progress=progress, **given)
 
-    deliver(make, as_json)
+    deliver(make, as_json, leads(given.get("workers")))

@@ -185,6 +185,9 @@ class _Writer:
         else:
             yield " No attack was run"
         yield "."
+        if len(record.curve) > 1:
+            budgets = _value([point.eps for point in record.curve])
+            yield f" The search covered the budgets {budgets}, of which this is the largest."
         if record.naive_accuracy is not None:
             ignored = "detector" if record.detection else "defenses"
             yield f" Breaks by {blind.STEPS} steps of PGD that ignore the {ignored} also counted."

@@ -22,6 +22,7 @@ from epsball.studies.several import Named, folder_name, several, told_apart
 from epsball.studies.transfer import Unavailable
 from epsball.studies.transfer import transfer as measure_transfer
 from epsball.threat.ball import Threat
+from epsball.workers.launcher import leads
 
 REOPENING = "trust_code", "device", "batch_size", "defenses"
 """The keywords that still apply to a finished run."""
@@ -79,7 +80,8 @@ def compare(
             found = measure_transfer(contenders, int(transfer_steps), progress)
         except Unavailable as error:
             notes.append(f"There is no transfer matrix: {error}")
-    return Comparison(contenders, found, notes).save(out, plot_format)
+    report = Comparison(contenders, found, notes)
+    return report.save(out if leads(settings.get("workers")) else None, plot_format)
 
 
 def _among(keywords: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
