@@ -156,3 +156,20 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_litter(tmp_path, monkeypa
     with pytest.raises(EpsballError, match="No space left"):
         write_atomically(path, "new")
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
+
+
+def test_a_false_distance_or_curve_is_caught(run):
+    share = float((run.distance > 0.03).double().mean())
+    for claimed in share, 1.0:
+        edit_record(
+            run, curve=[{"eps": 0.03, "robust_accuracy": claimed, "certified_accuracy": None}]
+        )
+        assert epsball.verify(run.folder, MODEL).ok == (claimed == share)
+    edit_shard(run, "distance", lambda distance: distance / 2)
+    assert "stored distances" in epsball.verify(run.folder, MODEL).problems[0]
+
+
+def test_a_run_with_no_attack_shows_no_robust_accuracy(tmp_path, cli):
+    epsball.certify("mnist-robust", n=2, certifier="ibp", out=tmp_path)
+    code, out, _ = cli("verify", tmp_path)
+    assert code == 0 and "No attack ran" in out and "% robust" not in out

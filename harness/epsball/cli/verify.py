@@ -45,15 +45,18 @@ def verify(
             say(f"  {problem}")
         robust = found.robust_accuracy
         figure = f"{found.success_rate:.2%} success" if robust is None else f"{robust:.2%} robust"
+        rest = f", {figure}, {_counted(found.breaks, 'break')}."
         say(
-            f"Measured again on {_counted(found.n, 'example')}: {found.clean_accuracy:.2%} clean, "
-            f"{figure}, {_counted(found.breaks, 'break')}."
+            f"Measured again on {_counted(found.n, 'example')}: {found.clean_accuracy:.2%} clean"
+            + (rest if found.attacked else ". No attack ran, so it has no robust accuracy.")
         )
         if found.certificates is not None:
             verb = "was" if found.certificates == 1 else "were"
             say(f"{_counted(found.certificates, 'certificate')} {verb} shown again.")
         elif not certificates:
             say("The certificates were not checked.")
+        if found.unchecked:
+            say(f"Below the largest budget, the {' and '.join(found.unchecked)} were not checked.")
         say(
             "The model is random, so the accuracies were compared statistically, on new draws."
             if found.statistical

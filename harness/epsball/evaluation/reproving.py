@@ -12,7 +12,7 @@ from epsball.evaluation.shard import Shard
 from epsball.goals import Untargeted
 from epsball.loading.methods import resolve_as
 from epsball.methods import Certifier
-from epsball.records.run import RunRecord
+from epsball.records.run import MethodRecord, RunRecord
 from epsball.registry import Registry
 from epsball.target.subject import Subject
 from epsball.threat.ball import Threat
@@ -31,6 +31,10 @@ def recorded_certifiers(record: RunRecord, given: object, registry: Registry) ->
                 f"This run's certifier '{about.name}' is not installed. Install it, give it as "
                 "certifier=, or skip the certificates (--no-certificates)."
             )
+    return registered_certifiers(used, registry)
+
+
+def registered_certifiers(used: Sequence[MethodRecord], registry: Registry) -> Certifiers:
     return [
         resolve_as(Certifier, "certifiers", about.name, registry, about.options)  # type: ignore[type-abstract]
         for about in used

@@ -1,8 +1,9 @@
 """`epsball.verify`: checks a stored run again, trusting nothing in it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -17,10 +18,10 @@ from epsball.evaluation.plan import Certifiers, listed, voter_of
 from epsball.evaluation.referee import FRESH_DRAWS, chance_unbroken, fresh_draws, share_of, standing
 from epsball.evaluation.reproving import Reprover, recorded_certifiers
 from epsball.evaluation.shard import blamed_on
+from epsball.evaluation.stored import recorded_model
 from epsball.goals import Goal
 from epsball.loading.examples import Examples, load_examples
-from epsball.loading.models import load_model, model_digest, names_code
-from epsball.loading.trust import remembered
+from epsball.loading.models import load_model, model_digest
 from epsball.methods import Certifier, VotingCertifier
 from epsball.records.folder import RunFolder
 from epsball.records.run import ModelRecord, RunRecord
@@ -31,6 +32,7 @@ from epsball.threat.props import build_threat
 
 STANDARD_ERRORS = 4.5
 """How far a random model's accuracy may move on new draws. Honest runs fail once in 100,000."""
+Shards = Callable[[int], dict[str, Tensor]]
 
 
 @dataclass
@@ -42,7 +44,8 @@ class Verification:
     """A verdict may miss by this share of the example's largest logit, which is rounding."""
     clean_accuracy: float = 0.0
     robust_accuracy: float | None = None
-    """None for a targeted run."""
+    """None for a targeted run. Where no attack ran, only certified examples count."""
+    attacked: bool = True
     success_rate: float = 0.0
     breaks: int = 0
     """How many adversarial inputs were confirmed."""
@@ -50,6 +53,8 @@ class Verification:
     """How many certificates were confirmed; None if they were not checked."""
     statistical: bool = False
     problems: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    """What of a curve, below its largest budget, was taken on trust."""
 
     @property
     def ok(self) -> bool:
@@ -65,6 +70,7 @@ def verify(
     *,
     weights: str | os.PathLike[str] | None = None,
     trust_code: bool = False,
+    data: object = None,
     certifier: Sequence[str | Certifier] | str | Certifier | None = None,
     certificates: bool = True,
     defenses: object = None,
@@ -79,6 +85,7 @@ def verify(
         model: The model, if the record cannot load it or it has moved.
         weights: The weights file, if it has moved.
         trust_code: Run the `file.py:callable` or `.pt2` file that someone else's record names.
+        data: The run's registered data set, if its folder has moved.
         certifier: What to check the certificates with; by default the run's own certifiers.
         certificates: False skips the certificates, whose check can cost as much as their proof.
         defenses: The run's transformations, if they are not registered.
@@ -88,7 +95,8 @@ def verify(
     """
     folder, registry, chosen = RunFolder(Path(run)), Registry(), choose_device(device)
     record = folder.read_record()
-    shards = folder.read_shards(record)
+    folder.read_shards(record)  # For its checks. The inputs are read one shard at a time.
+    shards = lru_cache(1)(folder.read_shard)
     needed = record.model.vote or (certificates and record.certified_accuracy is not None)
     certifiers = recorded_certifiers(record, certifier, registry) if needed else []
     if bool(voter_of(certifiers)) != bool(record.model.vote):
@@ -96,7 +104,7 @@ def verify(
     defending = recorded_defenses(record, folder, listed(defenses), detector, registry)
     with exact_arithmetic(chosen), seeds.forked(chosen, record.seed, "setup"):
         module = defending.around(_load(record.model, model, weights, trust_code, registry))
-        data = record.data.name or _StoredData(shards, record.shard_size)
+        data = (data or record.data.name) if record.data.name else _StoredData(shards, record)
         examples = load_examples(data, record.data.n, registry)
         if examples.survey(record.shard_size)[0] != record.data.digest:
             raise EpsballError("The data does not match its digest in the record.")
@@ -124,27 +132,8 @@ def _load(
     trust_code: bool,
     registry: Registry,
 ) -> torch.nn.Module:
-    if model is None:
-        if about.spec is None:
-            raise EpsballError("This run was made from a model object. Give that model (--model).")
-        trust_code = trust_code or remembered(about.spec)
-        if names_code(about.spec, registry) and not trust_code:
-            raise EpsballError(
-                f"This run's model is built by the code {about.spec}. "
-                "If you trust it, add --trust-code; or name the model with --model."
-            )
-        model = about.spec
-    if weights is None and isinstance(model, str):
-        weights = about.weights
-    module = load_model(
-        model,
-        registry,
-        weights=weights,
-        weights_key=about.weights_key,
-        mean=about.mean,
-        std=about.std,
-        trust_code=trust_code,
-    ).module
+    model, keywords = recorded_model(about, model, weights, trust_code, registry)
+    module = load_model(model, registry, **keywords).module
     if model_digest(module) != about.digest:
         raise EpsballError("The model's weights do not match their digest in the record.")
     return module
@@ -153,41 +142,40 @@ def _load(
 class _StoredData:
     """The clean examples that a run's shards hold, as a torch `Dataset`."""
 
-    def __init__(self, shards: list[dict[str, Tensor]], size: int) -> None:
-        self._shards, self._size = shards, size
+    def __init__(self, shards: Shards, record: RunRecord) -> None:
+        self._shards, self._size, self._n = shards, record.shard_size, record.data.n
 
     def __len__(self) -> int:
-        return sum(len(shard["y"]) for shard in self._shards)
+        return self._n
 
     def __getitem__(self, row: int) -> tuple[Tensor, Tensor]:
         number, place = divmod(row, self._size)
-        return self._shards[number]["x"][place], self._shards[number]["y"][place]
+        return self._shards(number)["x"][place], self._shards(number)["y"][place]
 
 
 def _replay(
     record: RunRecord,
     subject: Subject,
     examples: Examples,
-    shards: list[dict[str, Tensor]],
+    shards: Shards,
     certifiers: Certifiers,
     certificates: bool,
 ) -> Verification:
     threat, n = build_threat(record.threat.norm, record.threat.eps), record.data.n
     voter, proven = voter_of(certifiers), record.certified_accuracy is not None
     found = Verification(n, subject.rounding, statistical=subject.random or bool(voter))
+    found.attacked, first = record.attacked, shards(0)
     reprover = Reprover(certifiers, subject, threat, record.seed)
     faults: dict[str, list[int]] = {}
     clean = robust = successes = 0.0
-    tried = 0
+    tried, distances = 0, list[float]()
     for number, (x, y) in enumerate(examples.shards(record.shard_size)):
         start = number * record.shard_size
         x, y = x.to(subject.device), y.to(subject.device)
-        goal = recorded_goal(record, y, shards[number])
+        goal = recorded_goal(record, y, shards(number))
         # Every shard is held to the first one's artwork.
-        staged = threat.restored(shards[0], x).staged(
-            x, seeds.portable(record.seed, number, "poses")
-        )
-        stored = shards[number]["adversarial"].to(subject.device)
+        staged = threat.restored(first, x).staged(x, seeds.portable(record.seed, number, "poses"))
+        stored = shards(number)["adversarial"].to(subject.device)
         letters = record.verdicts[start : start + len(x)]
         wrong, broken, certified = (
             torch.tensor([letter == verdict for letter in letters], device=x.device)
@@ -201,7 +189,7 @@ def _replay(
             "examples are recorded as certified, but no certifier ran": certified & (not proven),
         }
         if proven and certificates:
-            radius = shards[number]["radius"].to(subject.device)
+            radius = shards(number)["radius"].to(subject.device)
             unproven = reprover.unproven(number, x, goal.labels, certified, radius)
             checks["certificates could not be shown again"] = unproven
             found.certificates = (found.certificates or 0) + int((certified & ~unproven).sum())
@@ -216,7 +204,7 @@ def _replay(
             if voter:
                 before, after = (_vote(voter[1], subject, inputs, goal) for inputs in (x, stored))
             else:
-                before, after = _margins(subject, x, stored, goal)
+                before, after = margins(subject, x, stored, goal)
             checks |= {
                 "examples recorded as misclassified are correct": wrong & (before > 1),
                 "examples recorded as correct are misclassified": ~wrong & (before < -1),
@@ -224,6 +212,13 @@ def _replay(
                 + " or detected" * bool(record.detection): broken & (after > 1),
                 "examples recorded as robust are broken": counted & ~broken & (after < -1),
             }
+            if not voter:
+                true = staged.distance(x, stored).where(broken, torch.inf).masked_fill(wrong, 0)
+                noted = shards(number)["distance"].to(true)
+                checks["stored distances are not those of the inputs"] = ~noted.isclose(
+                    true, 1e-9, 0
+                )
+                distances += noted.tolist()
             # Within rounding, the recorded verdict stands.
             correct = torch.where(before.abs() <= 1, ~wrong, before > 0)
             holds = correct & torch.where(after.abs() <= 1, ~wrong & ~broken, after > 0)
@@ -244,12 +239,17 @@ def _replay(
         rate = record.success.rate if record.model.random else found.success_rate
         if (record.success.examples, record.success.rate) != (tried, rate):
             found.problems.append("the success rate does not follow from the verdicts")
+    for point in record.curve if distances and record.attacked else []:
+        if point.robust_accuracy != sum(distance > point.eps for distance in distances) / n:
+            found.problems.append(f"the curve at {point.eps:g} does not follow from the distances")
+    if record.curve:
+        found.unchecked += ["certified points"] * proven + ["robust points"] * (not distances)
     if (subject.random and not voter) or record.model.random:
         found.problems += _compare_accuracies(record, found)
     return found
 
 
-def _margins(subject: Subject, x: Tensor, stored: Tensor, goal: Goal) -> tuple[Tensor, Tensor]:
+def margins(subject: Subject, x: Tensor, stored: Tensor, goal: Goal) -> tuple[Tensor, Tensor]:
     """The clean and attacked margins, in units of the rounding tolerance."""
     moved = (stored != x).flatten(1).any(1)
     clean = subject.reading.logits(subject.scores(x))
