@@ -64,7 +64,7 @@ def _on_loopback() -> Iterator[None]:
     """So that workers on one machine listen on no network, unless the user has chosen one."""
     loopback = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
     unset = {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"} - os.environ.keys() if loopback else set()
-    os.environ.update({key: loopback[0] for key in unset})
+    os.environ.update(dict.fromkeys(unset, loopback[0]))
     try:
         yield
     finally:
