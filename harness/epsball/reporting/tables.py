@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 Cell = str | float | bool | None
 PERCENT, WHOLE, SHORT = "{:.2%}".format, "{:,.0f}".format, "{:.3g}".format
 FILE_WIDTH = 1000
+ROOMY_COLUMNS = 6
+"""The most that fit across a LaTeX page at its usual size."""
 
 
 class Column(NamedTuple):
@@ -70,7 +72,8 @@ class Table:
     def latex(self) -> str:
         """A `table` environment that needs no package."""
         caption = text.latex(" ".join([f"{self.title}.", *self.notes]))
-        body = f"\\centering\n\\caption{{{caption}}}\n{self._grid('latex_raw', text.latex)}"
+        tight = "\\small\\setlength{\\tabcolsep}{3pt}" * (len(self._shown) > ROOMY_COLUMNS)
+        body = f"\\centering{tight}\n\\caption{{{caption}}}\n{self._grid('latex_raw', text.latex)}"
         return f"\\begin{{table}}\n{body}\n\\end{{table}}\n"
 
     def show(self) -> None:

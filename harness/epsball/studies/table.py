@@ -101,11 +101,8 @@ class RunTable(Report):
     def figures(self) -> dict[str, Figure]:
         main, rows = self.tables()[0], self._rows()
         telling = [c.key for c in main.columns if c.shown and c.key in SHARED]
-        facts = [
-            ", ".join(SHARED[key].format(row[key]) for key in telling if row[key] is not None)
-            for row in rows
-        ]
-        labels = [f"{name}\n{own}".strip() for name, own in zip(self.names, facts, strict=True)]
+        facts = [[SHARED[k].format(row[k]) for k in telling if row[k] is not None] for row in rows]
+        labels = ["\n".join([name, *own]) for name, own in zip(self.names, facts, strict=True)]
         headlines = list(map(_headline, self.records))
         series: dict[str, Sequence[Bar | None]] = {
             "Clean": [Bar(record.clean_accuracy) for record in self.records],
