@@ -59,6 +59,16 @@ def test_a_hidden_gradient_is_flagged_and_repaired(name, bare, short_square):
     assert codes(result.flags) & MASKING_FLAGS and "gradient-replaced" in codes(result.flags)
 
 
+def test_rounding_to_8_bits_costs_no_break_on_8_bit_images(short_square):
+    x = (DATA[0] * 255).round() / 255
+    plain, rounding = (
+        evaluate(model, (x, MODEL(x).argmax(1)), suite="standard", eps=4 / 255)
+        for model in (MODEL, Around(MODEL, HIDING["rounds to 8 bits"]))
+    )
+    assert 0.2 < plain.robust_accuracy < 0.8 and rounding.robust.equal(plain.robust)
+    assert codes(rounding.flags) & MASKING_FLAGS
+
+
 OTHER = linear(10, SHAPE, seed=5)
 OUTPUTS = {
     "top class only": lambda z, x: (z == z.amax(1, keepdim=True)).float(),

@@ -26,7 +26,7 @@ def read_recipe(source: RecipeSource, overrides: Mapping[str, object]) -> Recipe
         raise EpsballError("In the recipe, write each stage as a [[stages]] table.")
     stages = [dict(stage) for stage in listed]
     for key, value in overrides.items():
-        _override(top, stages, key, value)
+        _override(top, stages, str(key), value)
     _refuse_unknown(top, "recipe key", [*Recipe.model_fields, *Stage.model_fields])
     for number, stage in enumerate(stages, 1):
         for key in stage.keys() & Recipe.model_fields.keys():
@@ -74,6 +74,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 def _is_file(key: str, named: str, folder: Path) -> bool:
     """Whether `named` is a file or a folder, and not a registered name or a module."""
+    if "\0" in named:
+        raise EpsballError(f"In the recipe, {key} holds a null character.")
     if key == "weights" or ".py:" in named:
         return True
     name = named.partition(":")[0].strip()
