@@ -1,6 +1,6 @@
 """Time and peak memory of `epsball evaluate` on n and on ten times n examples, for each source.
 
-The model is linear and the attack is FGSM, so that reading and keeping the data is most of the work.
+The model is linear and the attack is FGSM, so reading and keeping the data is most of the work.
 """
 
 import argparse
@@ -31,13 +31,14 @@ SOURCES = {
 }
 
 
-def write_data(folder, n):
+def write_data(folder, n, files):
     images = np.random.default_rng(0).integers(256, size=(n, 32, 32, 3), dtype=np.uint8)
     labels, lines = np.arange(n) % 10, ["path,label"]
-    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+    for number, (image, label) in enumerate(zip(images, labels, strict=True) if files else ()):
         (folder / f"images/{label}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / f"images/{label}/{number}.png")
         lines.append(f"images/{label}/{number}.png,{label}")
+    folder.mkdir(exist_ok=True)
     (folder / "list.csv").write_text("\n".join(lines))
     (folder / "net.py").write_text(MODEL)
     np.savez(folder / "plain.npz", images=images, labels=labels)
@@ -63,13 +64,14 @@ def main():
     parser.add_argument("-n", type=int, default=1000)
     parser.add_argument("--source", action="append", choices=SOURCES)
     arguments = parser.parse_args()
+    names = arguments.source or list(SOURCES)
     os.environ["OMP_NUM_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as scratch:
         folders = {n: Path(scratch, str(n)) for n in (arguments.n, 10 * arguments.n)}
         for n, folder in folders.items():
-            write_data(folder, n)
+            write_data(folder, n, files=bool({"folder", "CSV"} & set(names)))
         rows = []
-        for name in arguments.source or SOURCES:
+        for name in names:
             small, large = (measure(folder, SOURCES[name], n) for n, folder in folders.items())
             rows.append([name])
             for few, many in zip(small, large, strict=True):
