@@ -15,6 +15,10 @@ from epsball import limits
 from epsball.errors import EpsballError
 
 
+class OtherVersion(EpsballError):
+    """A file that is not damaged, but that another epsball wrote."""
+
+
 def write_atomically(path: Path, content: bytes | str) -> None:
     """After a crash, `path` holds either all of its old content or all of the new."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
@@ -58,8 +62,8 @@ def check_version(path: Path, metadata: Mapping[str, str]) -> None:
             raise _other_version(path, name, found_version, version)
 
 
-def _other_version(path: Path, name: str, found: object, known: object) -> EpsballError:
-    return EpsballError(
+def _other_version(path: Path, name: str, found: object, known: object) -> OtherVersion:
+    return OtherVersion(
         f"{path} has version {found!s:.20} of the {name} format, and this epsball reads version "
         f"{known}. Upgrade epsball."
     )

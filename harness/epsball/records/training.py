@@ -15,6 +15,7 @@ from torch import Tensor
 
 from epsball.errors import EpsballError, brief
 from epsball.records.files import Strict, Versioned, check_version, file_digest, write_atomically
+from epsball.records.terms import first_change
 
 STATE_FORMAT = {"format": "epsball-training-state 1"}
 WEIGHTS_FORMAT = {"format": "epsball-weights 1"}
@@ -88,13 +89,11 @@ class TrainingFolder:
                     raise EpsballError(f"Training would replace {path}. Choose another folder.")
             return fresh
         stored = self.read_record()
-        for key, now in fresh.settings.items():
-            if (before := stored.settings.get(key)) != now:
-                change = "differ" if key.startswith("the ") else f"was {before} and is now {now}"
-                raise EpsballError(
-                    f"{self.path} holds a run of another recipe: {key} {change}. "
-                    "Undo the change to resume, or choose another folder."
-                )
+        if change := first_change(stored.settings, fresh.settings):
+            raise EpsballError(
+                f"{self.path} holds a run of another recipe: {change}. "
+                "Undo the change to resume, or choose another folder."
+            )
         return stored
 
     def read_state(self, record: TrainingRecord) -> dict[str, Tensor]:
