@@ -13,11 +13,17 @@ from epsball_plugins.attacks.starts import along, blocks, signs
 from epsball_plugins.attacks.steps import towards
 from epsball_plugins.suites.standard.pairs import Pairs, Recorder
 from epsball_plugins.suites.standard.schedule import (
+    BLOCKS,
+    FEWEST_NEAR,
     FEWEST_PAIRS,
     HAIRLINE,
     HAIRLINE_GAP,
     HAIRLINE_SHARE,
     HAIRLINE_STEPS,
+    MOST_EXTRA_SWEEPS,
+    NEAR_GAP,
+    NEAR_SHARE,
+    NEAR_STEPS,
     ONWARD,
     PHASES,
     POLISH,
@@ -25,6 +31,8 @@ from epsball_plugins.suites.standard.schedule import (
     SPARSE_PHASES,
     Kind,
     Payoffs,
+    stand_for,
+    still_paying,
 )
 from epsball_plugins.suites.standard.softening import Softener
 from epsball_plugins.suites.standard.steps import rule_for
@@ -94,7 +102,20 @@ class Climber:
 
     def run(self, kind: Kind, steps: int, count: int) -> tuple[int, int]:
         """Attacks the `count` most promising pairs. Returns how many, and how many paid."""
-        examples, targets = self.pairs.most_promising(count)
+        return self.attack(kind, steps, *self.pairs.most_promising(count))
+
+    def cover(self, effort: float) -> None:
+        """Restarts the near pairs that have only been climbed from their best point."""
+        count = math.ceil(effort * max(FEWEST_NEAR, NEAR_SHARE * int(self.search.open.sum())))
+        while len((pairs := self.pairs.neglected(NEAR_GAP, count))[0]):
+            tried = self.search[pairs[0]]
+            before = tried.best
+            self.attack(BLOCKS, NEAR_STEPS, *pairs)
+            if tried.best.equal(before):  # The referee has no new break.
+                return
+
+    def attack(self, kind: Kind, steps: int, examples: Tensor, targets: Tensor) -> tuple[int, int]:
+        self.pairs.restarted[examples, targets] |= kind.start != "best"
         groups = zip(self._grouped(examples), self._grouped(targets), strict=True)
         paid = sum(self._run(kind, steps, *group) for group in groups)
         return len(examples), paid
@@ -229,21 +250,29 @@ def climb(
     # More effort goes half to wider rounds and half to more of them.
     sweeps = math.ceil(math.sqrt(effort))
     sparse = search.threat.norm.order < 2
-    for _ in range(sweeps):
+    for done in range(1, sweeps + MOST_EXTRA_SWEEPS + 1):
+        counts = []
         for name, rounds in (SPARSE_PHASES if sparse else PHASES).items():
+            counts.append(shard.open)
             with shard.stage(name):
                 for kind, steps, share in rounds:
-                    examples = shard.open if sparse else survivors
+                    examples = shard.open if sparse else stand_for(survivors, done > sweeps)
                     wanted = max(FEWEST_PAIRS, share * examples * payoffs.weight(kind) * width)
                     payoffs.note(kind, *climber.run(kind, steps, round(wanted * effort / sweeps)))
                 payoffs.review()
+        # The first short runs always pay, so they say nothing of what is left.
+        before = counts[-1 if sparse else 0 if done > 1 else 1]
+        if done >= sweeps and (search.model.random or not still_paying(before, shard.open, sparse)):
+            break
     if not search.threat.norm.order and not repair:
         climber.thin_out(shard, effort)
     if search.model.random:
         with shard.stage("settling"):
             climber.settle(math.ceil(SETTLING_STEPS * effort))
-    elif near := int((climber.pairs.gaps() < HAIRLINE_GAP).sum()):
-        with shard.stage("long runs"):
+        return climber.pairs
+    with shard.stage("near misses"):
+        climber.cover(effort)
+        if near := int((climber.pairs.gaps() < HAIRLINE_GAP).sum()):
             count = min(near, max(FEWEST_PAIRS, round(HAIRLINE_SHARE * survivors)))
             climber.run(HAIRLINE, math.ceil(HAIRLINE_STEPS * effort), count)
     return climber.pairs

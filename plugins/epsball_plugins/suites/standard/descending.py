@@ -15,8 +15,8 @@ from epsball_plugins.suites.standard.climbing import OPENING_STEPS, Climber, cli
 from epsball_plugins.suites.standard.pairs import Pairs, Recorder
 from epsball_plugins.suites.standard.schedule import Kind
 
-WIDTHS = 1.25, 2.5
-"""The least and the most that rounds widen, since every example is near a break here."""
+WIDTHS = 0.9, 2.25
+"""The least and the most that rounds are scaled by. Every example is near a break here."""
 DOWNWARD = Kind("best", 0.3, 1.5)
 DOWNWARD_STEPS = 3
 INSIDE = 1 - 1e-4
@@ -43,8 +43,8 @@ class Descender(Climber):
         self._kept = min(KEPT_POINTS, self.search.goal.ways(self.search.model.classes))
         self._descend()
 
-    def run(self, kind: Kind, steps: int, count: int) -> tuple[int, int]:
-        paid = super().run(kind, steps, count)
+    def attack(self, kind: Kind, steps: int, examples: Tensor, targets: Tensor) -> tuple[int, int]:
+        paid = super().attack(kind, steps, examples, targets)
         self._descend()
         return paid
 

@@ -47,6 +47,7 @@ class Pairs:
         self.clean = search.goal.margins(clean_logits).nan_to_num(0, 0, 0)
         self.lowest = self.clean.masked_fill(self._useless, torch.inf)
         self.penalty = torch.ones_like(self.clean)
+        self.restarted = torch.zeros_like(self._useless)
         rows = torch.arange(len(search), device=search.x.device)
         # One point is often the best for several classes, so pairs hold places in a pool.
         self._pool, self._filled = search.x, len(search)
@@ -78,6 +79,7 @@ class Pairs:
     def forget(self, examples: Tensor) -> None:
         """For examples whose budget has shrunk, so that their points are outside it."""
         self.lowest[examples] = self.clean[examples].masked_fill(self._useless[examples], torch.inf)
+        self.restarted[examples] = False
         self.penalty[examples], self._places[examples] = 1, examples[:, None]
 
     def gain(self) -> Tensor:
@@ -96,10 +98,12 @@ class Pairs:
         """The examples and the targets of up to `count` open pairs."""
         gaps = self.gaps()
         # A random model's lowest margin can be negative by luck.
-        costs = ((gaps.clamp_min(0) + 0.01) * self.penalty).flatten()
-        costs, places = costs.topk(min(count, len(costs)), largest=False)
-        places = places[costs < torch.inf]
-        return places // gaps.shape[1], places % gaps.shape[1]
+        return _lowest((gaps.clamp_min(0) + 0.01) * self.penalty, count)
+
+    def neglected(self, gap: float, count: int) -> tuple[Tensor, Tensor]:
+        """Up to `count` open pairs nearer than `gap` that have had no random start."""
+        gaps = self.gaps()
+        return _lowest(gaps.masked_fill_(self.restarted | (gaps >= gap), torch.inf), count)
 
     def _add_to_pool(self, points: Tensor) -> None:
         start, self._filled = self._filled, self._filled + len(points)
@@ -109,3 +113,9 @@ class Pairs:
             larger[:start] = self._pool[:start]
             self._pool = larger
         self._pool[start : self._filled] = points
+
+
+def _lowest(costs: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    lowest, places = costs.flatten().topk(min(count, costs.numel()), largest=False)
+    places = places[lowest < torch.inf]
+    return places // costs.shape[1], places % costs.shape[1]

@@ -37,8 +37,8 @@ PHASES = {
     "medium runs": (
         Round(BLOCKS, 16, 0.13),
         Round(BLURRED, 20, 0.1),
-        Round(SHARP, 16, 0.06),
-        Round(REFINE, 16, 0.06),
+        Round(SHARP, 16, 0.08),
+        Round(REFINE, 16, 0.08),
     ),
     "long runs": (
         Round(BLURRED, 40, 0.04),
@@ -80,6 +80,24 @@ HAIRLINE_GAP, HAIRLINE_STEPS, HAIRLINE_SHARE = 5e-4, 20, 0.02
 
 FEWEST_PAIRS = 2
 """In a round, so that an example in a small shard gets what it would get in a large one."""
+SMALL_SHARD, SMALL_FACTOR = 64, 3
+
+NEAR_GAP, NEAR_STEPS, NEAR_SHARE, FEWEST_NEAR = 0.2, 10, 0.25, 100
+"""Every pair this near a break gets a random start, a batch at a time while that pays.
+
+Where eps is more than a model was trained for, there are far more of them than the rounds hold.
+"""
+MOST_EXTRA_SWEEPS, PAYING_SHARE = 6, 0.08
+
+
+def stand_for(survivors: int, extra: bool) -> int:
+    """How many examples the rounds are sized for. Among few, more than the usual share are hard."""
+    return max(survivors, (1 + extra) * min(SMALL_SHARD, SMALL_FACTOR * survivors))
+
+
+def still_paying(before: int, left: int, sparse: bool) -> bool:
+    """Whether enough of the survivors have just fallen to go through the phases again."""
+    return left > 0 and before - left >= max(4 if sparse else 1, PAYING_SHARE * before)
 
 
 class Payoffs:
