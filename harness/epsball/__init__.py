@@ -72,6 +72,7 @@ if TYPE_CHECKING:
     from epsball.studies.curve import curve as curve
     from epsball.studies.pictures import pictures as pictures
     from epsball.studies.table import table as table
+    from epsball.studies.shift import shift as shift
     from epsball.target.counted import Pull as Pull
     from epsball.target.counted import Target as Target
     from epsball.target.engines import Lens as Lens
@@ -136,6 +137,7 @@ else:
         "studies.compare": "compare",
         "studies.pictures": "pictures",
         "studies.table": "table",
+        "studies.shift": "shift",
     }
     _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}
     __all__ = sorted(_HOMES)

@@ -1,4 +1,4 @@
-"""The kit catches each fault of a defense, a detector or a model, and passes the built-ins."""
+"""The kit catches faults of a defense, detector, model or corruption, and passes the built-ins."""
 
 import sys
 from dataclasses import dataclass
@@ -49,6 +49,23 @@ def training(change):
 def test_a_faulty_defense_is_caught(defense, rule):
     with pytest.raises(RuleBroken, match=rule):
         check_defense(defense, examples=0)
+
+
+@pytest.mark.parametrize(
+    ("corruption", "rule"),
+    [
+        (lambda x, severity, generator: x / 2, "the same images"),
+        (lambda x, severity, generator: x[..., 1:], "changed the shape"),
+        (lambda x, severity, generator: (x * 255).byte(), "float tensor"),
+        (lambda x, severity, generator: x / x * x / severity, "NaN"),
+        (lambda x, severity, generator: x.lerp(x.mean(), severity / 6), "other images"),
+        (lambda x, severity, generator: x + severity * torch.rand_like(x), "global generator"),
+        (lambda x, severity, generator: x - severity * torch.eye(x.shape[2]), "failed"),
+    ],
+)
+def test_a_faulty_corruption_is_caught(corruption, rule):
+    with pytest.raises(RuleBroken, match=rule):
+        testing.check_corruption(corruption, examples=0)
 
 
 @dataclass(frozen=True)
@@ -151,7 +168,7 @@ SMALL = {
     ("kind", "name"),
     [
         (kind, claim.name)
-        for kind in ("model", "defense", "detector")
+        for kind in ("model", "defense", "detector", "corruption")
         for claim in Registry().claims(f"{kind}s")
         if claim.distribution == "epsball" and ".adapters." not in claim.offered
     ],

@@ -30,6 +30,7 @@ USES = {
     "defense": "evaluate -n 20 --attack fgsm --defense my-defense",
     "detector": "evaluate -n 20 --eps 0 --detector my-detector --train-dataset train.npz",
     "certifier": "certify -n 20 --eps 1e-5 --certifier my-certifier",
+    "corruption": "corruptions mnist-robust -n 20 --corruption my-corruption",
 }
 
 
@@ -59,7 +60,7 @@ def test_a_new_plugin_is_listed_passes_its_checks_and_runs(kind, workshop, cli, 
     assert status == 0, errors
     figures = json.loads(out)
     assert f"my-{kind}" in out and figures["clean_accuracy"] >= 0.8
-    assert (figures["robust_accuracy"] < 0.5) == (kind == "attack")
+    assert (figures.get("robust_accuracy", 1) < 0.5) == (kind == "attack")
 
 
 def test_a_new_plugins_own_tests_pass_through_the_pytest_plugin(workshop, monkeypatch):

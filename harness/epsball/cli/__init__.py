@@ -17,6 +17,7 @@ from epsball.cli.output import news_to_stderr
 from epsball.cli.pictures import pictures
 from epsball.cli.stopping import clean_stops, complain
 from epsball.cli.table import table
+from epsball.cli.shift import shift
 from epsball.cli.train import train
 from epsball.cli.verify import verify
 from epsball.errors import EpsballError
@@ -37,6 +38,7 @@ app.command()(corruptions)
 app.command()(compare)
 app.command()(pictures)
 app.command()(table)
+app.command()(shift)
 app.add_typer(leaderboard.app, name="leaderboard")
 app.add_typer(plugins.app, name="plugins")
 

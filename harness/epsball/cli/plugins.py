@@ -12,14 +12,14 @@ from epsball.cli.output import AsJson, chatter_to_stderr, say, say_json
 from epsball.errors import EpsballError
 from epsball.registry import Registry
 
-KINDS = "model, attack, defense, detector or certifier"
+KINDS = "model, attack, defense, detector, certifier or corruption"
 
 app = typer.Typer(help="List, start and check plugins.", no_args_is_help=True)
 
 
 @app.command("list")
 def list_plugins(as_json: AsJson = False) -> None:
-    """List every model, attack, defense, detector, certifier, data set and suite."""
+    """List every model, attack, defense, detector, certifier, data set, suite and corruption."""
     from epsball.reporting.catalogue import catalogue, show
 
     with chatter_to_stderr():
@@ -55,7 +55,7 @@ def check(
         int | None, Option(min=0, help="How many random cases follow the fixed ones.")
     ] = None,
     shape: Annotated[
-        str | None, Option(help="The images that a model or a defense takes: 3x64x64.")
+        str | None, Option(help="The images that a model, defense or corruption takes: 3x64x64.")
     ] = None,
 ) -> None:
     """Run the conformance kit on an installed plugin."""

@@ -18,6 +18,7 @@ COMMANDS = {
     "defense": "evaluate -n 100 --defense {}",
     "detector": "evaluate -n 100 --detector {}",
     "certifier": "certify -n 100 --eps 0.001 --certifier {}",
+    "corruption": "corruptions mnist-robust -n 100 --corruption {}",
 }
 """For each kind, a run that uses the new plugin."""
 

@@ -14,8 +14,9 @@ from epsball.evaluation.verify import STANDARD_ERRORS
 from epsball.options import written
 from epsball.records.corruptions import Cell, CorruptionRecord
 from epsball.registry import Registry
+from epsball.studies.corruption_files import Published
 from epsball.studies.corruption_scoring import convened
-from epsball.studies.corruption_sources import Generated, Published
+from epsball.studies.corruption_sources import Generated
 from epsball.studies.several import Named
 
 Part = tuple[Cell, int]

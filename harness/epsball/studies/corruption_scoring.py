@@ -14,7 +14,8 @@ from epsball.evaluation.setting import Setting, opened
 from epsball.goals import Untargeted
 from epsball.records.corruptions import CLEAN, Cell, Marks
 from epsball.records.run import ModelRecord
-from epsball.studies.corruption_sources import Generated, Published
+from epsball.studies.corruption_files import Published
+from epsball.studies.corruption_sources import Generated
 from epsball.studies.several import Named
 from epsball.target.subject import Subject
 
@@ -55,7 +56,7 @@ class Panel:
         x, y = setting.examples.take(start, start + setting.shard_size)
         x = x.to(setting.device)
         for cell in cells:
-            shown = x if cell == CLEAN else source.images(cell, start, x, setting.seed)
+            shown = x if cell == CLEAN else source.images(cell, start, x, y, setting.seed)
             yield self.marks(shown, y, start, *cell)
 
 

@@ -14,12 +14,20 @@ from epsball.evaluation.defenses import resolve_defenses
 from epsball.evaluation.plan import listed
 from epsball.evaluation.progress import Progress
 from epsball.evaluation.run import _environment
-from epsball.records.corruptions import CLEAN, RECORD_FILE, CorruptionRecord, Marks, Outcome
+from epsball.records.corruptions import (
+    CLEAN,
+    MOST_VERDICTS,
+    RECORD_FILE,
+    CorruptionRecord,
+    Marks,
+    Outcome,
+)
 from epsball.registry import Registry
 from epsball.reporting.report import Out, check_destination
+from epsball.studies.corruption_files import Published
 from epsball.studies.corruption_report import CorruptionReport
 from epsball.studies.corruption_scoring import Panel, convened
-from epsball.studies.corruption_sources import Generated, Published
+from epsball.studies.corruption_sources import Generated
 from epsball.studies.several import several
 
 SEARCH_FLAGS = {"probabilities"}
@@ -75,6 +83,10 @@ def corruptions(
         identities = [(m.name, model) for m, model in zip(named, about, strict=True)]
         stored = None if out is None else _stored(path, fixed, identities)
         cells = [CLEAN] * clean + described.cells
+        if len(cells) * n > MOST_VERDICTS:
+            raise EpsballError(
+                f"A run holds {MOST_VERDICTS:,} verdicts a model. Use fewer examples."
+            )
         marks = np.zeros((len(named), len(cells), n), bool)
         for start in range(0, n, first.shard_size):
             stop = min(n, start + first.shard_size)

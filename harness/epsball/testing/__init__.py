@@ -2,6 +2,7 @@
 
 from epsball.testing.attacks import check_attack
 from epsball.testing.certifiers import check_certifier
+from epsball.testing.corruptions import check_corruption
 from epsball.testing.defenses import check_defense
 from epsball.testing.detectors import check_detector
 from epsball.testing.models import check_model
@@ -27,6 +28,7 @@ __all__ = [
     "cases",
     "check_attack",
     "check_certifier",
+    "check_corruption",
     "check_defense",
     "check_detector",
     "check_model",

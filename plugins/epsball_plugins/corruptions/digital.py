@@ -75,13 +75,19 @@ class Pixelate(Common):
     imagenet = 0.6, 0.5, 0.4, 0.3, 0.25
 
     def apply(self, x: Tensor, severity: int, generator: torch.Generator) -> Tensor:
-        return separably(x, partial(_boxes, scale=self.at(severity, x)))
+        scale = self.at(severity, x)
+        rows, columns = (_boxes(side, scale)[1].to(x.device) for side in x.shape[2:])
+        small = separably(x, lambda side: _boxes(side, scale)[0])
+        return small.gather(3, columns.expand(*small.shape[:3], -1)).index_select(2, rows)
 
 
 @lru_cache(maxsize=16)
-def _boxes(side: int, scale: float) -> Tensor:
-    """The matrix of Pillow's two resizings."""
-    matrix = Image.fromarray(np.eye(side, dtype=np.float32))
-    for length in (max(1, int(side * scale)), side):
-        matrix = matrix.resize((side, length), Image.Resampling.BOX)
-    return torch.from_numpy(np.array(matrix))
+def _boxes(side: int, scale: float) -> tuple[Tensor, Tensor]:
+    """The matrix by which Pillow shrinks a line, and the pixel that it enlarges each one from."""
+
+    def matrix(before: int, after: int) -> Tensor:
+        identity = Image.fromarray(np.eye(before, dtype=np.float32))
+        return torch.from_numpy(np.array(identity.resize((before, after), Image.Resampling.BOX)))
+
+    small = max(1, int(side * scale))
+    return matrix(side, small), matrix(small, side).argmax(1)

@@ -9,11 +9,11 @@ import torch
 from scipy.fft import next_fast_len
 from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, pad
 
 from epsball_plugins.corruptions.common import uniform
 
-Border = Literal["edge", "reflect"]
+Border = Literal["replicate", "reflect"]
 FAINTEST_TAP = 1e-6
 
 
@@ -31,12 +31,14 @@ def gaussian(
     return torch.from_numpy(gaussian_filter1d(np.eye(side), sigma, 0, mode=mode, truncate=truncate))
 
 
-def extended(x: Tensor, axis: int, before: int, size: int, border: Border) -> Tensor:
-    """`x` padded to `size` along an axis, however far that reaches beyond it."""
-    if size == x.shape[axis]:
-        return x
-    places = np.pad(np.arange(x.shape[axis]), (before, size - before - x.shape[axis]), border)
-    return x.index_select(axis, torch.from_numpy(places).to(x.device))
+def _padded(x: Tensor, widths: list[int], border: Border) -> Tensor:
+    """As torch's `pad`, but a reflection may reach further than the image is long."""
+    if border == "replicate" or max(widths) < min(x.shape[2:]):
+        return pad(x, widths, border)
+    for axis, (before, after) in ((3, widths[:2]), (2, widths[2:])):
+        places = np.pad(np.arange(x.shape[axis]), (before, after), "reflect")
+        x = x.index_select(axis, torch.from_numpy(places).to(x.device))
+    return x
 
 
 def smeared(x: Tensor, offsets: Tensor, weights: Tensor, border: Border) -> Tensor:
@@ -44,19 +46,18 @@ def smeared(x: Tensor, offsets: Tensor, weights: Tensor, border: Border) -> Tens
 
     `offsets` has the shape (2, images or 1, taps): down, then across.
     """
-    padded, starts = x, []
-    for axis, reach in zip((2, 3), offsets, strict=True):
+    widths: list[int] = []
+    for side, reach in zip(x.shape[2:], offsets, strict=True):
         before, after = max(0, -int(reach.min())), max(0, int(reach.max()))
-        size = next_fast_len(before + x.shape[axis] + after, real=True)
-        padded = extended(padded, axis, before, size, border)
-        starts.append(before)
+        widths[:0] = before, next_fast_len(before + side + after, real=True) - side - before
+    padded = _padded(x, widths, border)
     height, width = padded.shape[2:]
     taps = (-offsets[0] % height * width + -offsets[1] % width).to(x.device)
     kernel = x.new_zeros(len(taps), height * width)
     kernel.scatter_add_(1, taps, weights.to(x).expand_as(taps))
     spectrum = torch.fft.rfft2(padded).mul_(torch.fft.rfft2(kernel.view(-1, 1, height, width)))
     made: Tensor = torch.fft.irfft2(spectrum, (height, width))
-    return made.narrow(2, starts[0], x.shape[2]).narrow(3, starts[1], x.shape[3])
+    return made.narrow(2, widths[2], x.shape[2]).narrow(3, widths[0], x.shape[3])
 
 
 def streaked(
@@ -67,7 +68,7 @@ def streaked(
     weights = (-0.5 * (torch.arange(2 * radius + 1, device=angle.device) / sigma) ** 2).softmax(0)
     (steps,) = (weights > FAINTEST_TAP).nonzero().T
     offsets = (torch.stack([angle.sin(), angle.cos()]) * steps - 0.5).ceil().long()
-    return smeared(x, offsets, weights[steps], "edge")
+    return smeared(x, offsets, weights[steps], "replicate")
 
 
 def zoomed(x: Tensor, factor: float) -> Tensor:

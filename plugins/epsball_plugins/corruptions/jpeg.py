@@ -9,10 +9,9 @@ import torch
 from PIL import Image, JpegImagePlugin
 from scipy.fft import dct
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, pad
 
 from epsball_plugins.corruptions.common import Common, grey
-from epsball_plugins.corruptions.filters import extended
 
 BLOCK = 8
 BLUE, RED = 1.772, 1.402
@@ -37,7 +36,8 @@ class JpegCompression(Common):
             return luma.add(128).div_(255)
         gains = x.new_tensor([RED, BLUE]).view(2, 1, 1)
         chroma = _whole((levels[:, ::2] - exact_luma).div_(gains) - 2 * NUDGE)
-        chroma = interpolate(_coded(_halved(chroma), chroma_steps), scale_factor=2, mode="bilinear")
+        halved = _coded(_halved(chroma), chroma_steps)[..., : (x.shape[3] + 1) // 2]
+        chroma = interpolate(halved, scale_factor=2, mode="bilinear")
         chroma = chroma[:, :, : x.shape[2], : x.shape[3]]
         odd = torch.arange(x.shape[3], device=x.device) % 2
         red, blue = _whole(chroma - odd / 16).mul_(gains).split(1, 1)
@@ -58,16 +58,15 @@ def _whole(values: Tensor) -> Tensor:
     return values.add_(0.5 + NUDGE).floor_()
 
 
-def _filled(x: Tensor, down: int, across: int) -> Tensor:
-    """`x` with its last row and column repeated up to multiples of these sizes."""
-    for axis, size in ((2, down), (3, across)):
-        x = extended(x, axis, 0, -(-x.shape[axis] // size) * size, "edge")
-    return x
+def _filled(x: Tensor, height: int, width: int) -> Tensor:
+    """`x` with its last row and column repeated up to whole blocks of this size."""
+    down, across = -x.shape[2] % height, -x.shape[3] % width
+    return pad(x, [0, across, 0, down], "replicate") if down or across else x
 
 
 def _halved(chroma: Tensor) -> Tensor:
     """Means of four pixels, whose halves go down and up by turns."""
-    filled = _filled(chroma, 2, 2)
+    filled = _filled(chroma, 2, 2 * BLOCK)
     rows = filled[:, :, ::2] + filled[:, :, 1::2]
     bias = 1 + torch.arange(rows.shape[3] // 2, device=rows.device) % 2
     return (rows[..., ::2] + rows[..., 1::2]).add_(bias).div_(4).floor_()
