@@ -71,8 +71,8 @@ if TYPE_CHECKING:
     from epsball.studies.curve import Curves as Curves
     from epsball.studies.curve import curve as curve
     from epsball.studies.pictures import pictures as pictures
-    from epsball.studies.table import table as table
     from epsball.studies.shift import shift as shift
+    from epsball.studies.table import table as table
     from epsball.target.counted import Pull as Pull
     from epsball.target.counted import Target as Target
     from epsball.target.engines import Lens as Lens

@@ -102,13 +102,13 @@ def test_a_stored_run_is_given_back_and_never_replaced(tmp_path, unplotted):
     assert run(wrapped, out=tmp_path, progress=steps.append).record == first.record
     assert steps[-1].done == 0.4 and CorruptionReport.load(tmp_path).record == first.record
     for model, change, difference in (
-        (wrapped, {"seed": 1}, "seed"),
-        (wrapped, {"n": 10}, "data"),
-        (wrapped, {"severities": 1}, "corrupted images"),
-        (linear(seed=1), {}, "models"),
-        (Around(MODEL, lambda model, x: -model(x)), {}, "verdicts"),
+        (wrapped, {"seed": 1}, "seed was 0 and is now 1"),
+        (wrapped, {"n": 10}, "n was 50"),
+        (wrapped, {"severities": 1}, "the corruptions"),
+        (linear(seed=1), {}, "the models"),
+        (Around(MODEL, lambda model, x: -model(x)), {}, "the verdicts"),
     ):
-        with pytest.raises(epsball.EpsballError, match=f"differs in its {difference}"):
+        with pytest.raises(epsball.EpsballError, match=f"another run: {difference}"):
             run(model, out=tmp_path, **change)
     with pytest.raises(epsball.EpsballError, match="another run"):
         run(seed=1).save(tmp_path)
@@ -147,7 +147,7 @@ def test_the_published_arrays_are_read_by_severity(tmp_path, unplotted):
     assert np.array_equal(bare.correct[0], right[[0, 4]]) and bare.clean_accuracy is None
     assert set(bare.to_frame()["source"]) == {"published"} and bare.mce is None
     assert replay(bare.record, MODEL, sample_parts(bare.record, 3), published=folder)
-    with pytest.raises(epsball.EpsballError, match="holds a run"):
+    with pytest.raises(epsball.EpsballError, match="source was published"):
         run(corruptions="fog", out=tmp_path / "out")
     with pytest.raises(epsball.EpsballError, match="other labels"):
         run(data=(DATA[0], DATA[1].flip(0)), **files)
@@ -159,23 +159,24 @@ def test_the_published_arrays_are_read_by_severity(tmp_path, unplotted):
 
 
 def test_mce_is_given_for_the_whole_of_imagenet_c_alone(tmp_path):
-    """One image, which is white and so wrong at severities 4 and 5."""
+    """The first image is white and so wrong at severities 4 and 5."""
     for name in ALEXNET_ERRORS:
         for severity in range(1, 6):
             folder = tmp_path / "all" / name.replace("-", "_") / str(severity) / "n00000000"
             folder.mkdir(parents=True)
             Image.new("L", (224, 224), 255 * (severity > 3)).save(folder / "1.JPEG")
     for number in range(1, 1000):
-        (tmp_path / f"all/gaussian_noise/1/n{number:08}").mkdir()
+        (other := tmp_path / f"all/gaussian_noise/1/n{number:08}").mkdir()
+        shutil.copyfile(folder / "1.JPEG", other / f"2-{number}.JPEG")
     head = nn.Linear(3, 1000)
     head.load_state_dict({"weight": -torch.eye(1000, 3), "bias": torch.eye(1000)[0] / 2})
     model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)
-    report = epsball.corruptions(model, published=tmp_path)
+    report = epsball.corruptions(model, n=1, published=tmp_path)
     assert report.mce == pytest.approx(np.mean([0.4 / error for error in ALEXNET_ERRORS.values()]))
-    assert epsball.corruptions(model, published=tmp_path, severities=1).mce is None
+    assert epsball.corruptions(model, n=1, published=tmp_path, severities=1).mce is None
     shutil.rmtree(tmp_path / "all/fog/5/n00000000")
     with pytest.raises(epsball.EpsballError, match=r"Cannot read .*fog"):
-        epsball.corruptions(model, published=tmp_path)
+        epsball.corruptions(model, n=1, published=tmp_path)
 
 
 def test_the_command_writes_labelled_tables_and_a_heat_map(cli, tmp_path):

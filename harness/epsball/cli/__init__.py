@@ -15,9 +15,9 @@ from epsball.cli.curve import curve
 from epsball.cli.evaluate import evaluate
 from epsball.cli.output import news_to_stderr
 from epsball.cli.pictures import pictures
+from epsball.cli.shift import shift
 from epsball.cli.stopping import clean_stops, complain
 from epsball.cli.table import table
-from epsball.cli.shift import shift
 from epsball.cli.train import train
 from epsball.cli.verify import verify
 from epsball.errors import EpsballError

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ from epsball.records.corruptions import (
     Marks,
     Outcome,
 )
+from epsball.records.locking import locked
+from epsball.records.terms import first_change
 from epsball.registry import Registry
 from epsball.reporting.report import Out, check_destination
 from epsball.studies.corruption_files import Published
@@ -72,7 +75,8 @@ def corruptions(
     clean = data is not None or published is None
     if isinstance(source, Published) and not clean:
         data = source.data
-    with convened(named, data, defending) as panel:
+    lock = nullcontext() if out is None else locked(path.parent)
+    with lock, convened(named, data, defending) as panel:
         first, about = panel.settings[0], panel.models
         if isinstance(source, Published):
             for subject in panel.subjects:
@@ -101,8 +105,8 @@ def corruptions(
                 _check_same(path, stored, marks[..., :stop])
                 return CorruptionReport(stored).save(out, plot_format)
         outcomes = [_outcome(panel, i, m.name, marks[i], clean) for i, m in enumerate(named)]
-    record = CorruptionRecord.model_validate(fixed | {"outcomes": outcomes})
-    return CorruptionReport(record).save(out, plot_format)
+        record = CorruptionRecord.model_validate(fixed | {"outcomes": outcomes})
+        return CorruptionReport(record).save(out, plot_format)
 
 
 def _severities(given: object) -> list[int]:
@@ -132,20 +136,30 @@ def _stored(path: Path, fixed: dict[str, Any], models: list[Any]) -> CorruptionR
     if not path.exists():
         return None
     record = CorruptionRecord.load(path)
-    changed = [key for key, value in fixed.items() if getattr(record, key) != value]
-    changed += ["models"] * ([(o.name, o.model) for o in record.outcomes] != models)
-    if changed:
-        raise _taken(path, changed[0].replace("source", "corrupted images").replace("_", " "))
+    before = _terms(dict(record), [(outcome.name, outcome.model) for outcome in record.outcomes])
+    if change := first_change(before, _terms(fixed, models)):
+        raise _taken(path, change)
     return record
+
+
+def _terms(fixed: dict[str, Any], models: list[Any]) -> dict[str, object]:
+    return {
+        "source": fixed["source"].kind,
+        "seed": fixed["seed"],
+        "n": fixed["data"].n,
+        "shard_size": fixed["shard_size"],
+        "the examples": (fixed["data"], fixed["clean"]),
+        "the corruptions": fixed["source"],
+        "the defenses": fixed["defenses"],
+        "the models": models,
+    }
 
 
 def _check_same(path: Path, stored: CorruptionRecord, marks: Marks) -> None:
     for place, found in enumerate(marks):
         if not np.array_equal(stored.marks(place)[:, : found.shape[1]], found):
-            raise _taken(path, "verdicts")
+            raise _taken(path, "the verdicts differ")
 
 
-def _taken(path: Path, difference: str) -> EpsballError:
-    return EpsballError(
-        f"{path.parent} holds a run that differs in its {difference}. Choose another folder."
-    )
+def _taken(path: Path, change: str) -> EpsballError:
+    return EpsballError(f"{path.parent} holds another run: {change}. Choose another folder.")
