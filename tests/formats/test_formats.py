@@ -65,6 +65,8 @@ def test_a_stored_detector_is_used_without_training_data():
 NEWER = {
     "run/record.json": ("epsball-run", verify),
     "run/terms.json": ("epsball-terms", resume),
+    "run/shards/00000.safetensors": ("epsball-shard", verify),
+    "run/outcomes/00000.json": ("epsball-outcome", resume),
     "training/training.json": ("epsball-training", model),
     "training/best.safetensors": ("epsball-weights", model),
     "training/state-0001.safetensors": ("epsball-training-state", train),

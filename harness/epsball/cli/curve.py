@@ -5,10 +5,9 @@ from typing import Annotated, Any
 from typer import Option
 
 import epsball
-from epsball.cli.evaluate import MODEL_OPTIONS, RUN_OPTIONS, keywords, taking
-from epsball.cli.output import AsJson, PlotFormat, ReportFolder, deliver
-from epsball.cli.several import Models
-from epsball.workers.launcher import leads
+from epsball.cli.evaluate import MODEL_OPTIONS, RUN_OPTIONS, taking
+from epsball.cli.output import AsJson, PlotFormat, ReportFolder
+from epsball.cli.several import Models, run_study
 
 SEARCH_OPTIONS = "dataset train_dataset norm suite attack certifier defense"
 
@@ -26,12 +25,5 @@ def curve(
     **options: Any,
 ) -> None:
     """Measure robust accuracy against eps, for one model or several."""
-    from epsball.reporting.progress import progress_bar
-
-    settings = keywords(options | {"out": out, "plot_format": plot_format})
-
-    def measure() -> "epsball.Curves":
-        with progress_bar() as progress:
-            return epsball.curve(models, eps=eps and ",".join(eps), progress=progress, **settings)
-
-    deliver(measure, as_json, leads(settings["workers"]))
+    options |= {"eps": eps and ",".join(eps), "out": out, "plot_format": plot_format}
+    run_study(epsball.curve, models, options, as_json)

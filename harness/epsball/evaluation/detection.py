@@ -10,7 +10,7 @@ from torch import Tensor
 from epsball.defending.fitted import FittedDetector
 from epsball.defending.guard import Undetected
 from epsball.records.outcome import Alarms
-from epsball.records.plots import plotted
+from epsball.records.plots import COLUMN, plotted
 from epsball.records.run import DetectionRecord, RunRecord
 from epsball.target.meter import Findings
 
@@ -65,7 +65,7 @@ def detection_record(
 def plot_roc(record: RunRecord, path: Path) -> None:
     assert record.detection is not None
     found = record.detection
-    with plotted(path, (4.5, 4.5), f"{found.name} on {record.model.name}") as axes:
+    with plotted(path, (COLUMN, COLUMN), f"{found.name} on {record.model.name}") as axes:
         axes.plot(*(100 * np.array(found.roc).T), label=f"AUROC {found.auroc:.3f}", clip_on=False)
         axes.plot([0, 100], [0, 100], ":", color="grey", label="Chance")
         axes.set(xlabel="False alarms on clean and noisy images (%)", xlim=(0, 100))

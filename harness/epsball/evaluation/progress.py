@@ -17,6 +17,20 @@ class Progress(NamedTuple):
     stage: str
 
 
+Listener = Callable[[Progress], None] | None
+
+
+def one_of(listener: Listener, place: int, total: int, name: str) -> Listener:
+    """Reports one run as its share of `total`."""
+    if listener is None:
+        return None
+    return lambda now: listener(
+        Progress(
+            (place + now.done) / total, now.robust_accuracy, now.stage and f"{name}: {now.stage}"
+        )
+    )
+
+
 class Tracker:
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,7 @@ from epsball.evaluation.plan import (
     resolve_certifiers,
 )
 from epsball.evaluation.preparation import Supplies
-from epsball.evaluation.progress import Progress, Tracker
+from epsball.evaluation.progress import Listener, Tracker
 from epsball.evaluation.result import Result
 from epsball.evaluation.run import Run
 from epsball.evaluation.setting import Setting, opened
@@ -37,8 +37,6 @@ from epsball.threat.ball import Threat
 from epsball.workers.advice import advising
 from epsball.workers.assembling import Workers, assembled
 from epsball.workers.team import Team
-
-Reporter = Callable[[Progress], None] | None
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ class Request:
         loading = {k: v for k, v in arguments.items() if k not in {*own, "workers", "progress"}}
         return cls(loading, **{key: arguments[key] for key in own & arguments.keys()})
 
-    def fulfil(self, workers: Workers, progress: Reporter) -> Result:
+    def fulfil(self, workers: Workers, progress: Listener) -> Result:
         if self.clean_accuracy is not None and not 0 <= self.clean_accuracy <= 1:
             raise EpsballError(
                 f"clean_accuracy is a fraction such as 0.85, not {self.clean_accuracy}."
@@ -76,7 +74,7 @@ class Request:
         assert result is not None
         return result
 
-    def _serve(self, team: Team, progress: Reporter = None) -> Result | None:
+    def _serve(self, team: Team, progress: Listener = None) -> Result | None:
         started = time.perf_counter()
         loading: dict[str, Any] = self.loading | {"device": team.device(self.loading.get("device"))}
         with opened(**loading) as setting:

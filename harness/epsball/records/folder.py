@@ -8,7 +8,7 @@ import safetensors.torch
 from torch import Tensor
 
 from epsball.errors import EpsballError, brief
-from epsball.records.files import file_digest, write_atomically
+from epsball.records.files import check_version, file_digest, write_atomically
 from epsball.records.run import RunRecord
 
 Evidence = dict[str, Tensor]
@@ -79,6 +79,7 @@ class RunFolder:
     def read_shard(self, number: int) -> Evidence:
         """A shard's tensors, mapped from the file rather than read into memory."""
         path = self.shard_path(number)
+        check_version(path, SHARD_FORMAT)
         try:
             return safetensors.torch.load_file(path)
         except (OSError, safetensors.SafetensorError) as error:

@@ -3,7 +3,7 @@
 from itertools import starmap
 
 from epsball.errors import EpsballError, some
-from epsball.records.files import file_digest
+from epsball.records.files import OtherVersion, file_digest
 from epsball.records.folder import Evidence, RunFolder
 from epsball.records.outcome import Outcome
 from epsball.records.terms import Terms, digest_of
@@ -91,6 +91,8 @@ class FolderShelf(Shelf):
     def _sound(self, number: int) -> bool:
         try:
             return self._whole(number, self.outcome(number).evidence)
+        except OtherVersion:
+            raise
         except EpsballError:
             return False
 

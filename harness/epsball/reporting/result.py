@@ -112,6 +112,8 @@ def scope(record: RunRecord) -> str:
 
 def _headline(result: Result) -> str:
     name = "Robust accuracy" if result.record.attacked else "Certified"
+    if not (result.record.attacked or result.record.threat.eps):
+        name = "Radius above 0"
     figure, (low, high) = result.robust_accuracy, result.interval
     if figure is None:
         name, figure = "Success rate", result.success_rate

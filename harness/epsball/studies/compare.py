@@ -1,7 +1,7 @@
 """`epsball.compare`."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from epsball.errors import EpsballError, some
 from epsball.evaluation.aiming import choose_aim
 from epsball.evaluation.evaluate import evaluate
 from epsball.evaluation.plan import choose_threat, listed, make_plan, resolve_attacks
-from epsball.evaluation.progress import Progress
+from epsball.evaluation.progress import Listener, one_of
 from epsball.evaluation.result import Result
 from epsball.evaluation.setting import opened
 from epsball.evaluation.stored import is_run, read_run
@@ -26,7 +26,6 @@ from epsball.workers.launcher import leads
 
 REOPENING = "trust_code", "device", "batch_size", "defenses"
 """The keywords that still apply to a finished run."""
-Listener = Callable[[Progress], None] | None
 
 
 def compare(
@@ -194,7 +193,7 @@ def _run(
                 **keywords,
                 **search,
                 out=None if out is None else Path(out, "runs", *folders),
-                progress=_part(progress, number * len(searches) + place, total, entrant.name),
+                progress=one_of(progress, number * len(searches) + place, total, entrant.name),
             )
         reopening = _among(keywords, [*REOPENING, "weights"]) | {
             "model": entrant.model,
@@ -202,12 +201,3 @@ def _run(
         }
         contenders.append(Contender(entrant.name, runs, reopening))
     return contenders
-
-
-def _part(progress: Listener, place: int, total: int, name: str) -> Listener:
-    """Reports one run as its share of all."""
-    if progress is None:
-        return None
-    return lambda now: progress(
-        Progress((place + now.done) / total, now.robust_accuracy, f"{name}: {now.stage}")
-    )

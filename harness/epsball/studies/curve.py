@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from epsball.errors import EpsballError
-from epsball.evaluation.progress import Progress
+from epsball.evaluation.progress import Progress, one_of
 from epsball.evaluation.request import Request
 from epsball.evaluation.result import Result
 from epsball.intervals import interval
@@ -17,6 +16,7 @@ from epsball.options import fraction, pieces
 from epsball.records.plots import COLOURS, COLUMN, MARKERS, drawing
 from epsball.reporting.report import Out, Report, check_destination
 from epsball.reporting.tables import PERCENT, Column, Table
+from epsball.reporting.text import shortened
 from epsball.studies.several import folder_name, several
 from epsball.workers.assembling import Workers
 from epsball.workers.launcher import leads
@@ -77,7 +77,7 @@ class Curves(Report):
             axes.grid()
             # Given in full, since matplotlib would drop a name that starts with an underscore.
             lines = {line.get_gid(): line for line in axes.lines if line.get_gid()}
-            handles, labels = list(lines.values()), list(curves)
+            handles, labels = list(lines.values()), [shortened(name, 48) for name in curves]
             if any(result.certified_accuracy is not None for result in self.results.values()):
                 handles += axes.plot([], [], "--", color="grey", linewidth=1)
                 labels.append("certified")
@@ -116,7 +116,7 @@ def curve(
     for place, one in enumerate(named):
         folder = None if out is None else Path(out, folder_name(place, one.name))
         given = {"model": one.model, "data": data, "out": folder, "budgets": budgets}
-        report = progress and partial(_one_of, progress, place, len(named))
+        report = one_of(progress, place, len(named), one.name)
         results[one.name] = result = Request.of(one.keywords | given).fulfil(workers, report)
         first = results[named[0].name].record
         if (result.record.data.name, result.n) != (first.data.name, first.data.n):
@@ -131,10 +131,6 @@ def _budgets(eps: Any) -> Sequence[float | str]:
         return pieces(eps)
     values = eps.tolist() if hasattr(eps, "tolist") else eps
     return list(values) if isinstance(values, Iterable) else [values]
-
-
-def _one_of(report: Callable[[Progress], None], place: int, count: int, now: Progress) -> None:
-    report(now._replace(done=(place + now.done) / count))
 
 
 def _points(result: Result) -> list[Point]:
