@@ -70,6 +70,7 @@ if TYPE_CHECKING:
     from epsball.studies.corruptions import corruptions as corruptions
     from epsball.studies.curve import Curves as Curves
     from epsball.studies.curve import curve as curve
+    from epsball.studies.explain import explain as explain
     from epsball.studies.pictures import pictures as pictures
     from epsball.studies.shift import shift as shift
     from epsball.studies.table import table as table
@@ -138,6 +139,7 @@ else:
         "studies.pictures": "pictures",
         "studies.table": "table",
         "studies.shift": "shift",
+        "studies.explain": "explain",
     }
     _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}
     __all__ = sorted(_HOMES)

@@ -13,6 +13,7 @@ from epsball.cli.compare import compare
 from epsball.cli.corruptions import corruptions
 from epsball.cli.curve import curve
 from epsball.cli.evaluate import evaluate
+from epsball.cli.explain import explain
 from epsball.cli.output import news_to_stderr
 from epsball.cli.pictures import pictures
 from epsball.cli.shift import shift
@@ -39,6 +40,7 @@ app.command()(compare)
 app.command()(pictures)
 app.command()(table)
 app.command()(shift)
+app.command()(explain)
 app.add_typer(leaderboard.app, name="leaderboard")
 app.add_typer(plugins.app, name="plugins")
 

@@ -1,0 +1,1 @@
+"""The experiments of `epsball explain`, one file a theory."""
