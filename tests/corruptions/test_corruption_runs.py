@@ -58,7 +58,7 @@ def test_an_output_that_is_not_finite_is_wrong():
 
     report = run(Around(MODEL, fragile), corruptions=darken, severities=5)
     assert (report.clean_accuracy, report.corruption_accuracy) == (1, 0)
-    assert "nan-outputs" in codes(report.record.outcomes[0].flags)
+    assert "non-finite-outputs" in codes(report.record.outcomes[0].flags)
 
 
 def test_defenses_act_after_the_corruption_and_are_replayed():

@@ -17,6 +17,7 @@ SEARCH_DRAWS = 12
 """Draws of a random model on which two candidates are compared."""
 FRESH_DRAWS = 32
 """Draws of a random model on which the chosen candidate is scored."""
+NON_FINITE = "non-finite-outputs", "the model returned NaN or infinity, which counts as wrong"
 
 
 class Verdict(IntEnum):
@@ -100,9 +101,7 @@ class Referee:
     def _scores(self, x: Tensor) -> Tensor:
         scores = _counted_scores(self.subject, x)
         if not scores.isfinite().all():
-            self.subject.findings.flag(
-                "non-finite-outputs", "the model returned NaN or infinity, which counts as wrong"
-            )
+            self.subject.findings.flag(*NON_FINITE)
         return scores
 
 

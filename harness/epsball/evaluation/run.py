@@ -129,7 +129,7 @@ class Run:
             notes=findings.notes,
             stages=stages,
             cost=cost,
-            environment=_environment(subject),
+            environment=environment_of(subject),
         )
         return outcome, self._evidence(referee, decision.proofs)
 
@@ -228,7 +228,7 @@ class Run:
         return stages, cost
 
 
-def _environment(subject: Subject) -> Environment:
+def environment_of(subject: Subject) -> Environment:
     on_gpu = subject.device.type == "cuda"
     return Environment(
         device=torch.cuda.get_device_name(subject.device) if on_gpu else "cpu",

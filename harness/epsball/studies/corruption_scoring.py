@@ -10,6 +10,7 @@ from torch import Tensor
 from epsball import seeds
 from epsball.errors import EpsballError, brief
 from epsball.evaluation.defenses import Defenses
+from epsball.evaluation.referee import NON_FINITE
 from epsball.evaluation.setting import Setting, opened
 from epsball.goals import Untargeted
 from epsball.records.corruptions import CLEAN, Cell, Marks
@@ -44,7 +45,7 @@ class Panel:
             except Exception as error:
                 raise EpsballError(f"The model failed on some images: {brief(error)}") from error
             if not scores.isfinite().all():
-                subject.findings.flag("nan-outputs", "some outputs are not finite, and so wrong")
+                subject.findings.flag(*NON_FINITE)
             rows.append(goal.correct(scores).cpu().numpy())
         return np.stack(rows)
 

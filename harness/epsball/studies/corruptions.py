@@ -14,7 +14,7 @@ from epsball.evaluation.checks import check_chance, check_declared
 from epsball.evaluation.defenses import resolve_defenses
 from epsball.evaluation.plan import listed
 from epsball.evaluation.progress import Progress
-from epsball.evaluation.run import _environment
+from epsball.evaluation.run import environment_of
 from epsball.records.corruptions import (
     CLEAN,
     MOST_VERDICTS,
@@ -127,7 +127,7 @@ def _outcome(panel: Panel, place: int, name: str, marks: Marks, clean: bool) -> 
     if clean:
         check_chance(subject.findings, marks[0].mean(), marks.shape[1], subject.classes)
     flags = [flag for code, flag in subject.findings.flags.items() if code not in SEARCH_FLAGS]
-    about = {"model": panel.models[place], "environment": _environment(subject)}
+    about = {"model": panel.models[place], "environment": environment_of(subject)}
     return Outcome.of(marks, clean, name=name, flags=flags, **about)
 
 
