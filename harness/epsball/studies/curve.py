@@ -68,7 +68,8 @@ class Curves(Report):
 
     def figures(self) -> dict[str, Figure]:
         first, curves = next(iter(self.results.values())), self.points
-        with drawing(COLUMN, 2.5 + 0.16 * len(curves)) as figure:
+        columns = 1 + (max(map(len, curves)) <= 20)
+        with drawing(COLUMN, 2.5 + 0.16 * len(curves) / columns) as figure:
             axes = figure.subplots()
             for place, points in enumerate(curves.values()):
                 _draw(axes, place, points)
@@ -78,10 +79,10 @@ class Curves(Report):
             # Given in full, since matplotlib would drop a name that starts with an underscore.
             lines = {line.get_gid(): line for line in axes.lines if line.get_gid()}
             handles, labels = list(lines.values()), [shortened(name, 48) for name in curves]
-            if any(result.certified_accuracy is not None for result in self.results.values()):
+            if any(p.certified_accuracy for points in curves.values() for p in points):
                 handles += axes.plot([], [], "--", color="grey", linewidth=1)
                 labels.append("certified")
-            figure.legend(handles, labels, loc="outside lower left", frameon=False)
+            figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
         return {"curve": figure}
 
 
@@ -149,7 +150,7 @@ def _draw(axes: Axes, place: int, points: list[Point]) -> None:
     axes.plot(eps, robust, marker=marker, markersize=3, gid=f"curve-{place}", **style)
     axes.fill_between(eps, low, high, color=colour, alpha=0.2, linewidth=0)
     proven = [(p.eps, 100 * c) for p in points if (c := p.certified_accuracy) is not None]
-    if proven:
+    if any(share for _, share in proven):  # A line of zeros would only hide the axis.
         axes.plot(*zip(*proven, strict=True), "--", **style)
 
 
