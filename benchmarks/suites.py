@@ -41,14 +41,18 @@ SECTIONS = {
 }
 
 
-def measure(section, case, device):
+def read(path):
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def measure(section, case, device, with_peer):
     """Every run of one section on one case."""
     runs = [
         (suite, *run_epsball(case, suite, seed, device))
         for suite, seeds in section.seeds.items()
         for seed in seeds
     ]
-    if section.peer:
+    if section.peer and with_peer:
         measured, inputs = run_peer(case, section.peer, device)
         runs += [(name, measured[name], inputs) for name in measured]
     if section.peer == "rand":
@@ -65,6 +69,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
     parser.add_argument("--panel", type=Path, help="the folder of the reference models")
+    parser.add_argument("--ours", action="store_true", help="keep the peer's untimed figures")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1)
     given = parser.parse_args()
@@ -77,9 +82,14 @@ def main():
             chosen = section.cases(given.panel)
             # One-time imports would otherwise be charged to whichever contender ran first.
             run_epsball(replace(chosen[0], n=2), "standard", 0, given.device)
-            runs = [run for case in chosen for run in measure(section, case, given.device)]
+            runs = []
+            for case in chosen:
+                keep = given.ours and not section.timed
+                theirs = [r for r in read(stored) if r["contender"] not in section.seeds] * keep
+                runs += measure(section, case, given.device, with_peer=not keep)
+                runs += [run for run in theirs if run["model"] == case.name]
             stored.write_text("".join(json.dumps(run) + "\n" for run in runs))
-        runs = [json.loads(line) for line in stored.read_text().splitlines()]
+        runs = read(stored)
         print(f"## {name}\n\n{table(runs, section.timed)}\n", flush=True)
         if section.timed:
             plot(runs, PLOT)
