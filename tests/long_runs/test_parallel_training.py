@@ -5,7 +5,7 @@ from torch import nn
 import epsball
 from epsball import EpsballError
 from epsball.records.locking import locked
-from specimens import convolutional, labelled, linear
+from specimens import Around, convolutional, labelled, linear
 
 DATA = labelled(linear(), 41)
 RECIPE = {"eps": 0.03, "validation": 10, "validation_steps": 1, "select": "last"}
@@ -48,3 +48,10 @@ def test_defenses_with_state_and_unused_weights_train_on_two_workers_and_resume(
 def test_two_trainings_cannot_share_a_folder(tmp_path):
     with locked(tmp_path), pytest.raises(EpsballError, match="Another run is using"):
         epsball.train(RECIPE | {"defense": "standard", "epochs": 1}, linear(), DATA, out=tmp_path)
+
+
+def test_training_does_not_resume_with_other_code(tmp_path):
+    recipe = RECIPE | {"defense": "standard", "epochs": 1}
+    epsball.train(recipe, Around(linear(), lambda model, x: model(x)), DATA, out=tmp_path)
+    with pytest.raises(EpsballError, match="the model's code differs"):
+        epsball.train(recipe, Around(linear(), lambda model, x: model(x * x)), DATA, out=tmp_path)

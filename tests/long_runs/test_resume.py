@@ -111,7 +111,7 @@ CHANGES = {
     "attack was troubled and is now fgsm": {"attacks": "fgsm"},
     "defense was not set": {"defenses": "quantize"},
     "certifier was not set": {"certifier": "ibp"},
-    "mean was not set|the weights differ": {"mean": 0.1, "std": 0.9},
+    "mean was not set": {"mean": 0.1, "std": 0.9},
     "shard_size was 4": {"shard_size": 6},
     "the weights differ": {"model": linear()},
     "the examples differ": {"examples": (DATA[0].flip(0), DATA[1].flip(0))},
@@ -138,8 +138,61 @@ def test_a_mended_plugin_may_finish_a_run_but_not_claim_a_finished_one(unfinishe
         return noisy_step(model, x, y, threat)
 
     assert "code-changed" in codes(run(attacks=troubled, out=unfinished).flags)
-    with pytest.raises(EpsballError, match="the code of 'troubled' differs"):
+    with pytest.raises(EpsballError, match="the code of 'troubled'"):
         run(out=unfinished)
+
+
+SCALE = 0.1
+
+
+def scaled(x):
+    return SCALE * x
+
+
+class Scaled:
+    def __init__(self, factor):
+        self.factor, self.calls = factor, 0
+
+    def __call__(self, model, x, y, threat):
+        self.calls += 1
+        return x + scaled(self.factor * (noisy_step(model, x, y, threat) - x))
+
+
+def test_a_finished_run_is_not_given_for_other_values_or_helpers(tmp_path, monkeypatch):
+    first = run(attacks=(attack := Scaled(1)), out=tmp_path)
+    assert attack.calls and run(attacks=attack, out=tmp_path).record == first.record
+    with pytest.raises(EpsballError, match="the code of 'scaled'"):
+        run(attacks=Scaled(2), out=tmp_path)
+    for name, value in {"SCALE": 1, "scaled": lambda x: x}.items():
+        with monkeypatch.context() as patch, pytest.raises(EpsballError, match="the code of"):
+            patch.setitem(globals(), name, value)
+            run(attacks=Scaled(1), out=tmp_path)
+
+
+def test_other_noise_in_a_random_model_is_refused(tmp_path, monkeypatch):
+    def noisy(sigma):
+        return Around(MODEL, lambda model, x: model(x + sigma * torch.randn_like(x)))
+
+    with stopping_at(1, monkeypatch):
+        run(noisy(0.1), out=tmp_path)
+    with pytest.raises(EpsballError, match="outputs differ"):
+        run(noisy(0.3), out=tmp_path)
+
+
+@pytest.mark.parametrize("file", ["record.json", "terms.json"])
+def test_a_damaged_record_or_terms_loses_no_shard(tmp_path, undisturbed, file):
+    run(out=tmp_path)
+    before = stamps(tmp_path)
+    os.truncate(tmp_path / file, 50)
+    with pytest.raises(EpsballError, match="already holds a run"):
+        run(out=tmp_path, eps=0.05)
+    assert same(run(out=tmp_path), undisturbed) and stamps(tmp_path) == before
+
+
+def test_a_curve_of_another_model_does_not_replace_the_first(tmp_path):
+    epsball.curve({"a": MODEL}, DATA, eps=[0.01, 0.02], attacks="fgsm", out=tmp_path)
+    with pytest.raises(EpsballError, match="other models, such as 1-a"):
+        epsball.curve({"b": linear()}, DATA, eps=[0.01, 0.02], attacks="fgsm", out=tmp_path)
 
 
 def test_a_folder_with_no_finished_shard_takes_other_options(tmp_path):
@@ -257,4 +310,4 @@ def test_certificates_and_curves_resume(study, tmp_path, monkeypatch):
 def test_a_large_run_with_no_folder_keeps_its_inputs_on_disk(undisturbed, monkeypatch):
     monkeypatch.setattr(conducting, "SHARD_VALUES", 10)
     result = run()
-    assert result.folder is None and len(result.record.shards) == 6 and same(result, undisturbed)
+    assert result.folder is None and same(result, undisturbed)

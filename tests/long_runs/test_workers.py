@@ -49,8 +49,8 @@ def test_two_workers_give_one_workers_result(tmp_path):
 
 
 def test_a_worker_that_dies_is_named_and_the_next_run_completes(tmp_path):
-    attack = with_both_workers(tmp_path, then=lambda: os.kill(os.getpid(), 9))
-    with pytest.raises(EpsballError, match=r"Worker 1 died \(Killed"):
+    attack = with_both_workers(tmp_path, then=lambda: os._exit(0))
+    with pytest.raises(EpsballError, match=r"Worker 1 died \(exit status 0"):
         run(attack, workers=2, out=tmp_path / "run")
     assert 1 <= len(list(tmp_path.glob("run/outcomes/*"))) < 6
     assert not (tmp_path / "run/record.json").exists()

@@ -133,8 +133,13 @@ def linear_named(folder):
 
 
 def test_damage_and_other_versions_are_refused(tmp_path):
-    fit(out=tmp_path)
-    state, record = tmp_path / "state-0002.safetensors", tmp_path / "training.json"
+    def kill(progress):
+        if progress.epochs:
+            raise Killed
+
+    with pytest.raises(Killed):
+        fit(out=tmp_path, progress=kill)
+    state, record = tmp_path / "state-0001.safetensors", tmp_path / "training.json"
     state.write_bytes(state.read_bytes()[:-4])
     with pytest.raises(EpsballError, match="does not match its digest"):
         fit(out=tmp_path)

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from epsball.defending.fitted import FittedDetector, load_fitted
 from epsball.errors import EpsballError
+from epsball.evaluation.checks import check_declared
 from epsball.evaluation.result import Result
 from epsball.evaluation.run import Run
 from epsball.evaluation.setting import SAMPLE, SHARD_VALUES, Setting
@@ -19,7 +20,7 @@ from epsball.records.folder import RunFolder
 from epsball.records.locking import locked
 from epsball.records.outcome import Outcome
 from epsball.records.run import RunRecord
-from epsball.records.shelf import FolderShelf, Shelf
+from epsball.records.shelf import FolderShelf, Shelf, SpillingShelf
 from epsball.records.terms import Terms, digest_of
 from epsball.workers.team import Team
 
@@ -57,9 +58,12 @@ class Conductor:
     def _lead(self, stack: ExitStack) -> list[int] | None:
         """The shards to do, or None if the run is finished."""
         path, data = self.out, self._data
-        if not path and (self.team.size > 1 or data.n * prod(data.shape) > SHARD_VALUES):
+        if not path and self.team.size > 1:
             # The result maps these files, which keeps their content once their names are gone.
-            path = Path(stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)))
+            scratch = TemporaryDirectory(dir=self.team.scratch, ignore_cleanup_errors=True)
+            path = Path(stack.enter_context(scratch))
+        elif data.n * prod(data.shape) > SHARD_VALUES:
+            self._shelf = SpillingShelf()
         pending: list[int] | None = list(range(self._count))
         if path:
             self._shelf = shelf = FolderShelf(RunFolder(path), self.terms)
@@ -139,7 +143,11 @@ class Conductor:
     def _stored(self) -> Result:
         assert isinstance(self._shelf, FolderShelf)
         folder = self._shelf.folder
-        return self._result(folder.read_record(), self._detector(folder))
+        record = folder.read_record()
+        check_declared(
+            self.run.declared_accuracy, record.clean_accuracy * record.data.n, record.data.n
+        )
+        return self._result(record, self._detector(folder))
 
     def _detector(self, folder: RunFolder) -> FittedDetector | None:
         asked = self.run.defenses.detector

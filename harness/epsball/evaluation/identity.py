@@ -1,9 +1,6 @@
 """Works out a run's terms, so that a folder is resumed only by the run that began it."""
 
-import inspect
 import os
-from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path
 
 import safetensors.torch
@@ -17,6 +14,7 @@ from epsball.evaluation.defenses import Defenses
 from epsball.evaluation.plan import Plan
 from epsball.evaluation.setting import SAMPLE, Setting
 from epsball.loading.examples import load_examples
+from epsball.loading.source import source_digest
 from epsball.options import values
 from epsball.records.files import file_digest
 from epsball.records.terms import Settings, Terms, digest_of
@@ -24,7 +22,6 @@ from epsball.target.subject import Subject
 from epsball.threat.ball import Threat
 
 PROBED_SCORES = 16
-LIBRARIES = {"abc", "builtins", "epsball", "torch"}
 
 
 def terms_of(
@@ -47,8 +44,8 @@ def terms_of(
     }
     named: list[tuple[str, object]] = [pair for kind in methods.values() for pair in kind]  # type: ignore[attr-defined]
     settings: Settings = {
-        "the weights": model.digest,
         **model.model_dump(include={"mean", "std", "output", "threshold"}),
+        "the weights": model.digest,
         "n": data.n,
         "dataset": data.name,
         "the examples": data.digest,
@@ -66,8 +63,11 @@ def terms_of(
         "shard_size": setting.shard_size,
         "batch_size": setting.batch_size,
     }
-    code = {"the model": _source(setting.loaded.module.modules())}
-    code |= {f"'{name}'": _source([method]) for name, method in named}
+    if subject.random:  # Its draws, and so the probe, differ between kinds of device.
+        settings["device"] = subject.device.type
+    code = {"the model": source_digest(setting.loaded.module.modules())}
+    # A suite's version stands for its code.
+    code |= {f"'{n}'": source_digest([m]) for n, m in named if m is not plan.suite}
     return Terms(settings=settings, probe=_probe(setting, subject), code=code)
 
 
@@ -97,45 +97,12 @@ def _sample_digest(setting: Setting, data: object) -> str | None:
 
 
 def _probe(setting: Setting, subject: Subject) -> list[float]:
-    if subject.random:
-        return []
+    """Empty where the digits cannot be compared: in half precision, or with unseeded draws."""
     x = setting.examples.take(0, 2)[0].cpu()
     noise = torch.empty_like(x).uniform_(generator=seeds.portable("terms"))
-    scores = subject.scores(torch.cat([x, noise]).to(subject.device))[:, :PROBED_SCORES]
-    # Half precision differs too much between machines for its digits to be compared.
-    return scores.nan_to_num(0, 0, 0).flatten().tolist() * (subject.dtype.itemsize >= 4)
-
-
-def _source(things: Iterable[object]) -> str:
-    """A digest of the user's own functions in `things`, and of the plain values that they hold."""
-    found = dict.fromkeys(part for thing in things for part in _parts(thing))
-    return digest_of([_text(part) for part in found])
-
-
-def _parts(thing: object) -> Iterator[object]:
-    if isinstance(thing, partial):
-        yield from _plain([*thing.args, *thing.keywords.values()])
-        yield from _parts(thing.func)
-    elif inspect.isfunction(function := getattr(thing, "__func__", thing)):
-        yield function
-        yield from _plain(inspect.getclosurevars(function).nonlocals.values())
-    else:
-        for owner in type(thing).__mro__:
-            if owner.__module__.partition(".")[0] not in LIBRARIES:
-                yield from filter(inspect.isfunction, vars(owner).values())
-        for held in getattr(thing, "__dict__", {}).values():
-            if inspect.isroutine(held) or isinstance(held, partial):
-                yield from _parts(held)
-
-
-def _plain(held: Iterable[object]) -> Iterator[str]:
-    return (repr(value) for value in held if isinstance(value, int | float | str))
-
-
-def _text(part: object) -> str:
-    if not inspect.isfunction(part):
-        return str(part)
-    try:
-        return inspect.getsource(part)
-    except OSError:  # It was typed at a prompt, or made by a dataclass.
-        return part.__qualname__
+    sample, readings = torch.cat([x, noise]).to(subject.device), []
+    for _ in range(1 + subject.random):
+        with seeds.forked(subject.device, "terms"):
+            readings.append(subject.scores(sample)[:, :PROBED_SCORES].nan_to_num(0, 0, 0))
+    comparable = subject.dtype.itemsize >= 4 and readings[0].equal(readings[-1])
+    return readings[0].flatten().tolist() * comparable

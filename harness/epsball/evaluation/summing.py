@@ -101,7 +101,7 @@ def _findings(outcomes: Sequence[Outcome]) -> Findings:
     if len({o.environment.model_dump_json(exclude={"batch_size"}) for o in outcomes}) > 1:
         findings.note("mixed", "the shards ran on different devices, threads or versions")
     if len({o.code for o in outcomes}) > 1:
-        findings.flag("code-changed", "the model's or a method's code was edited during the run")
+        findings.flag("code-changed", "the model or a method was edited during the run")
     return findings
 
 

@@ -1,11 +1,15 @@
 """Keeps two runs out of one folder. The system lifts the lock of a process that is killed."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from epsball.errors import EpsballError
 from epsball.records.files import make_folder
+
+DRAFT = re.compile(r"\..+\.(json|safetensors|png|csv)\.\d+\.tmp")
+"""What an atomic write leaves when it is killed."""
 
 
 @contextmanager
@@ -20,6 +24,10 @@ def locked(folder: Path) -> Iterator[None]:
     except (OSError, NotImplementedError) as error:
         raise EpsballError(f"Cannot write to {folder}: {error}.") from None
     try:
+        for pattern in (".*.tmp", "shards/.*.tmp", "outcomes/.*.tmp"):
+            for draft in folder.glob(pattern):
+                if DRAFT.fullmatch(draft.name):
+                    draft.unlink()
         yield
     finally:
         lock.release()

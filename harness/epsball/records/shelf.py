@@ -1,8 +1,13 @@
 """Where a run keeps its finished shards: in memory, or in a folder from which it can resume."""
 
+from collections.abc import Callable
 from itertools import starmap
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from epsball.errors import EpsballError, some
+import safetensors.torch
+
+from epsball.errors import EpsballError, brief, some
 from epsball.records.files import OtherVersion, file_digest
 from epsball.records.folder import Evidence, RunFolder
 from epsball.records.outcome import Outcome
@@ -10,7 +15,7 @@ from epsball.records.terms import Terms, digest_of
 
 
 class Shelf:
-    """In memory, for a small run."""
+    """In memory, for a small run that is not to be stored."""
 
     def __init__(self) -> None:
         self._shards: dict[int, tuple[Outcome, Evidence]] = {}
@@ -23,6 +28,20 @@ class Shelf:
 
     def evidence(self, number: int) -> Evidence:
         return self._shards[number][1]
+
+
+class SpillingShelf(Shelf):
+    """For a large one. Each shard is mapped from a file that has lost its name."""
+
+    def put(self, number: int, outcome: Outcome, evidence: Evidence) -> None:
+        with TemporaryDirectory(ignore_cleanup_errors=True) as place:
+            try:
+                safetensors.torch.save_file(evidence, path := Path(place, "shard"))
+            except (OSError, safetensors.SafetensorError) as error:
+                raise EpsballError(
+                    f"Cannot write to {place} ({brief(error)}). Give --out."
+                ) from None
+            super().put(number, outcome, safetensors.torch.load_file(path))
 
 
 class FolderShelf(Shelf):
@@ -50,11 +69,13 @@ class FolderShelf(Shelf):
     def check_terms(self) -> None:
         """Refuses a folder that holds any part of another run."""
         folder, finished = self.folder, self.folder.record_path.exists()
-        if not finished and not self.folder.finished_shards():
+        if not (stored := folder.finished_shards()) and not finished:
             return
-        if not folder.terms_path.exists():
+        if _opens(lambda: Terms.load(folder.terms_path)):
+            self.match_terms(finished)
+        # Without the terms, a shard's seal still shows whose it is.
+        elif not (stored and self._sound(stored[0]) and self._same_code(stored[0])):
             raise EpsballError(f"{folder.path} already holds a run. Choose another folder.")
-        self.match_terms(finished)
 
     def match_terms(self, finished: bool = False) -> Terms:
         """The stored terms, if they are this run's."""
@@ -68,15 +89,14 @@ class FolderShelf(Shelf):
 
     def complete(self) -> bool:
         """Whether the run is finished, with all its evidence whole."""
-        if not self.folder.record_path.exists():
+        if not (
+            _opens(self.folder.read_record) and _opens(lambda: Terms.load(self.folder.terms_path))
+        ):
             return False
         return all(starmap(self._whole, enumerate(self.folder.read_record().shards)))
 
     def resume(self) -> list[int]:
         """The shards that are finished. Call it with the folder locked."""
-        for place in (self.folder.shard_path(0), self.folder.outcome_path(0)):
-            for draft in place.parent.glob(".[0-9]*.tmp"):  # A killed writer leaves these.
-                draft.unlink()
         stored = self.folder.finished_shards()
         if damaged := [number for number in stored if not self._sound(number)]:
             for number in damaged:
@@ -89,12 +109,11 @@ class FolderShelf(Shelf):
         return stored
 
     def _sound(self, number: int) -> bool:
-        try:
-            return self._whole(number, self.outcome(number).evidence)
-        except OtherVersion:
-            raise
-        except EpsballError:
-            return False
+        readable = _opens(lambda: self.outcome(number))
+        return readable and self._whole(number, self.outcome(number).evidence)
+
+    def _same_code(self, number: int) -> bool:
+        return self.outcome(number).code == digest_of(self._terms.code)
 
     def _whole(self, number: int, digest: str) -> bool:
         path = self.folder.shard_path(number)
@@ -102,3 +121,14 @@ class FolderShelf(Shelf):
 
     def _seal(self, number: int, outcome: Outcome) -> str:
         return digest_of([self._terms.settings, number, outcome.model_dump(exclude={"seal"})])
+
+
+def _opens(read: Callable[[], object]) -> bool:
+    """False for a file that is missing or damaged. One of a newer version is neither."""
+    try:
+        read()
+    except OtherVersion:
+        raise
+    except EpsballError:
+        return False
+    return True

@@ -46,4 +46,8 @@ class Terms(Versioned):
         if any(abs(old - new) > slack for old, new in zip(stored.probe, self.probe, strict=False)):
             return "the model's outputs differ, though its weights do not"
         edited = [name for name, digest in self.code.items() if stored.code.get(name) != digest]
-        return f"the code of {edited[0]} differs" if edited and finished else None
+        return (
+            f"the code of {edited[0]}, or a value that it holds, differs"
+            if edited and finished
+            else None
+        )

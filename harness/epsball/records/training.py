@@ -47,6 +47,8 @@ class TrainingRecord(Versioned):
     dataset: str | None
     settings: dict[str, JsonValue]
     """Everything that fixes the result, by its key in the recipe; then digests, as `the ...`."""
+    code: str | None = None
+    """A digest of the source of a model that is the user's own."""
     versions: dict[str, str]
     epochs: list[Epoch] = []  # noqa: RUF012
     best_epoch: int = 0
@@ -78,10 +80,6 @@ class TrainingFolder:
 
     def resume(self, fresh: TrainingRecord) -> TrainingRecord:
         """The stored record if there is one, and it is of the same run. Otherwise `fresh`."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise EpsballError(f"Cannot write to {self.path}: {error.strerror}.") from None
         if not self.record_path.exists():
             # A run that was killed in its first commit has left only weights files of its own.
             for pattern in ("best.safetensors", "state-*.safetensors", "epochs.csv", "epochs.png"):
@@ -89,7 +87,9 @@ class TrainingFolder:
                     raise EpsballError(f"Training would replace {path}. Choose another folder.")
             return fresh
         stored = self.read_record()
-        if change := first_change(stored.settings, fresh.settings):
+        recoded = None not in (stored.code, fresh.code) and stored.code != fresh.code
+        change = first_change(stored.settings, fresh.settings)
+        if change := change or "the model's code differs" * recoded:
             raise EpsballError(
                 f"{self.path} holds a run of another recipe: {change}. "
                 "Undo the change to resume, or choose another folder."
@@ -100,7 +100,10 @@ class TrainingFolder:
         path = self._state_path(record)
         check_version(path, STATE_FORMAT)
         if file_digest(path) != record.state_digest:
-            raise EpsballError(f"{path} does not match its digest in the record.")
+            raise EpsballError(
+                f"{path} does not match its digest in the record, so the run cannot go on. To keep "
+                f"what it has learnt, start another with weights = the folder {self.path}."
+            )
         try:
             return safetensors.torch.load(path.read_bytes())
         except safetensors.SafetensorError as error:

@@ -18,7 +18,7 @@ from epsball.reporting.report import Out, check_destination
 from epsball.studies import naming
 from epsball.studies.comparison import Comparison
 from epsball.studies.contender import Contender, check_alike
-from epsball.studies.several import Named, folder_name, several, told_apart
+from epsball.studies.several import Named, check_no_others, folder_name, several, told_apart
 from epsball.studies.transfer import Unavailable
 from epsball.studies.transfer import transfer as measure_transfer
 from epsball.threat.ball import Threat
@@ -72,6 +72,8 @@ def compare(
         _check_shape(len(entrants), len(entrants) * len(searches), settings.get("target"))
         threat, named = _rehearse(entrants, data, searches)
         check_destination(out, plot_format)
+        if out is not None:
+            check_no_others(Path(out, "runs"), entrants)
         contenders = _run(entrants, data, threat, named, out, progress)
     found, notes = None, []
     if transfer and len(contenders) > 1:

@@ -17,7 +17,7 @@ from epsball.records.plots import COLOURS, COLUMN, MARKERS, drawing
 from epsball.reporting.report import Out, Report, check_destination
 from epsball.reporting.tables import PERCENT, Column, Table
 from epsball.reporting.text import shortened
-from epsball.studies.several import folder_name, several
+from epsball.studies.several import check_no_others, folder_name, several
 from epsball.workers.assembling import Workers
 from epsball.workers.launcher import leads
 
@@ -114,6 +114,8 @@ def curve(
         raise EpsballError(f"A curve takes no {refused[0]}. Use evaluate at each eps.")
     named, results, budgets = several(models, **settings), {}, _budgets(eps)
     check_destination(out, plot_format)
+    if out is not None:
+        check_no_others(Path(out), named)
     for place, one in enumerate(named):
         folder = None if out is None else Path(out, folder_name(place, one.name))
         given = {"model": one.model, "data": data, "out": folder, "budgets": budgets}

@@ -79,6 +79,17 @@ def folder_name(place: int, name: str) -> str:
     return f"{place + 1}-{re.sub(r'[^A-Za-z0-9_]+', '-', name)[:60]}".rstrip("-")
 
 
+def check_no_others(folder: Path, named: Sequence[Named]) -> None:
+    """Refuses a folder with the runs of other models, whose tables would be written over."""
+    own = {folder_name(place, one.name) for place, one in enumerate(named)}
+    for other in sorted(folder.glob("[0-9]*-*")):
+        if other.name not in own and any(other.glob("**/outcomes/*.json")):
+            raise EpsballError(
+                f"{folder} holds a study of other models, such as {other.name}. "
+                "Name them first, in their order, or choose another folder."
+            )
+
+
 def _is_pair(model: object) -> bool:
     return isinstance(model, tuple) and len(model) == 2 and isinstance(model[1], Mapping)
 

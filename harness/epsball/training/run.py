@@ -53,6 +53,7 @@ class Run:
     def train(self, model: nn.Module) -> None:
         """Runs the epochs that the record lacks, and leaves the best weights in `model`."""
         epochs, first = self.record.epochs, 0
+        planned = sum(plan.stage.epochs for plan in self.plans)
         if epochs and self.folder:
             stored = copy.deepcopy(model)
             load_weights(self._bare(stored), self.folder.weights_path)
@@ -62,7 +63,8 @@ class Run:
         counter = model.register_forward_hook(lambda _, __, logits: self.passes.count(logits))
         try:
             for number, plan in enumerate(self.plans, 1):
-                if first <= len(epochs) <= first + plan.stage.epochs and not self._halted():
+                due = first <= len(epochs) <= first + plan.stage.epochs and len(epochs) < planned
+                if due and not self._halted():
                     with _blaming(plan):
                         self._stage(model, number, plan, first)
                 first += plan.stage.epochs

@@ -18,6 +18,7 @@ from epsball.errors import EpsballError, brief
 from epsball.evaluation.plan import choose_threat
 from epsball.loading.examples import Examples, load_examples, named_dataset
 from epsball.loading.models import load_model, model_digest, trust_run
+from epsball.loading.source import source_digest
 from epsball.records.locking import locked
 from epsball.records.terms import digest_of
 from epsball.records.training import Epoch, TrainingFolder, TrainingRecord
@@ -120,6 +121,9 @@ def _train(
             | {"the initial weights": model_digest(module), "the examples": splits.digest},
             versions={name: version(name) for name in ("epsball", "torch")},
         )
+        # An architecture's name and options stand for its code. A worker's copy has no source.
+        if team.leads and not registry.matches("models", str(model).partition(":")[0]):
+            record.code = source_digest(module.modules())
         if folder:
             if team.leads:
                 stack.enter_context(locked(folder.path))

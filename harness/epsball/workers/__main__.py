@@ -1,6 +1,7 @@
 """A worker that `workers.local` started. It ends with its leader, however that ends."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 from threading import Thread
@@ -8,6 +9,7 @@ from threading import Thread
 
 def _leave_with_leader() -> None:
     os.read(0, 1)  # The leader holds the other end, and never writes.
+    shutil.rmtree(sys.argv[1], ignore_errors=True)
     os._exit(1)
 
 

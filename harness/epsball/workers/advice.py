@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from errno import EDQUOT, EFBIG, EIO, ENOSPC
 from pathlib import Path
 
 from epsball.errors import EpsballError, PluginError
@@ -19,7 +20,7 @@ def advising(out: str | os.PathLike[str] | None, finished: str) -> Iterator[None
         stop.add_note(advice if out else "Nothing is kept. With --out, a run can be resumed.")
         raise
     except EpsballError as error:
-        full_disk = isinstance(error.__context__, OSError)
+        full_disk = getattr(error.__context__, "errno", None) in (ENOSPC, EDQUOT, EFBIG, EIO)
         mishap = full_disk or isinstance(error, PluginError | WorkerError)
         if out and mishap and any(Path(out).glob(finished)):
             error.add_note(advice)

@@ -13,7 +13,7 @@ from epsball.errors import EpsballError, brief
 from epsball.workers.team import Crew, Team
 
 BEAT = 1.0
-SILENCE = 30.0
+SILENCE = float(os.environ.get("EPSBALL_SILENCE", "30"))
 """Seconds without a beat after which a worker counts as dead. A lost machine sends no word."""
 ARRIVAL = 600.0
 """The same before its first beat, since a cluster can be slow to import torch."""

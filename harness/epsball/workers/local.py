@@ -26,11 +26,13 @@ class LocalCrew(Crew):
 
     def __init__(self, folder: Path, rank: int, size: int) -> None:
         super().__init__(dist.FileStore(str(folder / "store")), rank, size, rank)
+        self.scratch = folder
         self.processes: list[subprocess.Popen[bytes]] = []
 
     def missing(self) -> str | None:
         for rank, process in enumerate(self.processes, 1):
-            if code := process.poll():
+            code = process.poll()
+            if code is not None and not self.store.check([f"left/{rank}"]):
                 cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
                 return f"Worker {rank} died ({cause})."
         return None
@@ -71,6 +73,7 @@ def follow(folder: Path, rank: int, size: int, threads: int) -> None:
         # The leader wrote this file. Mapping it lets the workers share one copy of any data.
         job = torch.load(folder / JOB_FILE, map_location="cpu", weights_only=False, mmap=True)
         job(crew)
+        crew.store.set(f"left/{rank}", "")
 
 
 def _save(job: Job, path: Path) -> None:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
@@ -29,6 +30,8 @@ class Team:
     rank, size = 0, 1
     place = 0
     """Its number among the workers of its machine."""
+    scratch: Path | None = None
+    """A place for temporary files that is cleared even if the leader is killed."""
     all_return = True
     """Whether every worker has a caller that waits for the result."""
 
