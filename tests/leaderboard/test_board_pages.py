@@ -17,7 +17,7 @@ from epsball import EpsballError
 from epsball.board import Board, add, build, stale
 from epsball.board.plots import Plot
 from epsball.records.corruption_entry import CorruptionEntry
-from epsball.records.entry import MOST_BYTES, Entry
+from epsball.records.entry import FILE, Entry
 from epsball.records.tracks import Tracks
 from small_board import ENTRY, N, agreeing, edit, page, read, snapshot
 
@@ -99,7 +99,7 @@ def test_the_committed_board_is_current_and_building_imports_no_torch():
         ({"suite": None}, "belongs at leaderboard/provisional"),
         ({"track": "smal"}, "Did you mean 'small'"),
         ({"version": 3}, "version 3 of the epsball-entry format"),
-        ({"flags": ["x" * MOST_BYTES]}, "over 1 MiB"),
+        ({"flags": ["x" * FILE.most]}, "limit of 1,048,576 bytes"),
     ],
 )
 def test_a_damaged_entry_is_named_and_nothing_is_written(board, cli, changes, message):

@@ -85,7 +85,9 @@ class Board:
             path = Path(os.path.abspath(text)).with_suffix(".json")  # noqa: PTH100
             if path.parent.parent.name not in (RANKED, PROVISIONAL):
                 raise EpsballError(f"{text} is not in a board's {RANKED} or {PROVISIONAL} folder.")
-            board = cls(os.path.relpath(path.parents[2]))
+            board = cls(
+                path.parents[2] if Path(text).is_absolute() else os.path.relpath(path.parents[2])
+            )
             if folder is not None and Path(folder).resolve() != board._root:
                 raise EpsballError(f"{text} is not on the board {folder}.")
             return board, board.row("/".join(path.parts[-3:]))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from epsball.errors import EpsballError, brief, some
+from epsball.limits import check_archive
 from epsball.loading.examples import class_indices
 
 IMAGES, EXAMPLES = "adversarial", "examples"
@@ -65,8 +66,11 @@ def _read(path: Path) -> object:
                 return np.load(path, mmap_mode="c")
             case ".npz":
                 with np.load(path) as archive:
+                    check_archive(archive.zip, path)
                     return dict(archive)
         return torch.load(path, map_location="cpu", weights_only=True)
+    except EpsballError:
+        raise
     except Exception as error:  # Each library has errors of its own.
         reason = brief(error).partition(".")[0]
         raise EpsballError(f"{path} is not a file of plain tensors or arrays ({reason}).") from None

@@ -6,13 +6,14 @@ from typing import Any
 
 from epsball.board.folder import Board
 from epsball.errors import EpsballError
+from epsball.limits import MIB
 from epsball.loading.exported import names_export, unpickles
 from epsball.loading.models import names_code
 from epsball.records.files import file_digest, write_atomically
 from epsball.records.run import ModelRecord
 from epsball.registry import Registry
 
-MOST_BYTES = 2 * 2**20
+MOST_BYTES = 2 * MIB
 """The largest file that is copied to a board."""
 
 

@@ -27,7 +27,8 @@ LEGEND = """\
 | Interval | The 95% interval of the figure that ranks, for images drawn like the test set |
 | Certified | A proven lower bound. It is blank where no certifier was run |
 | Flags | What the run found that bears on its figure, and any use of extra training data |
-| Passes | Images forward or backward through the model |"""
+| Passes | Images forward or backward through the model |
+| Time | By the clock, on the submitter's machine under whatever else it was doing. Compare passes |"""
 CORRUPTIONS = {
     "generated": "**Generated corruptions**, which epsball made from the test images. They are "
     "not the published files, and the figures cannot be compared with any on those.",
@@ -60,7 +61,7 @@ def plot_of(track: Track) -> str:
 
 def accuracies(row: Row) -> dict[str, str]:
     entry, (low, high) = row.entry, interval(row.best_known, row.entry.n)
-    clean, span = percent(entry.clean_accuracy), f"{low:.1%}&ndash;{high:.1%}"
+    clean, span = percent(entry.clean_accuracy), f"{100 * low:.1f}&#8209;{high:.1%}"
     ranking = percent(row.best_known) if row.apart else f"**{percent(row.best_known)}**"
     if not isinstance(entry, Entry):
         return {"Clean": clean, "Corrupted": ranking, "Interval": span}
@@ -82,7 +83,7 @@ def weights(model: Source | None, root: str = "") -> str:
         return link("linked", model.link)
     if model.recipe:
         return file_link("recipe only", model.recipe, root)
-    return "in the model" if model.spec and not model.file else "not given"
+    return "built in" if model.spec and not model.file else "not given"
 
 
 def credit(name: str | None, address: str | None) -> str:

@@ -38,7 +38,7 @@ def add(
     name: str | None = None,
     method: str | None = None,
     architecture: str | None = None,
-    extra_data: bool = False,
+    extra_data: bool | None = False,
     credit: str | None = None,
     link: str | None = None,
     weights: Location | None = None,
@@ -55,7 +55,7 @@ def add(
         name: The row's name; by default the model's.
         method: How the model was trained or defended.
         architecture: By default the model's name in the run.
-        extra_data: Whether it was trained on more than the data set's training split.
+        extra_data: Whether it was trained on more than the data set's training split, if known.
         credit: Who made the model.
         link: The address of its paper or its project.
         weights: The weights file, if it has moved.

@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from epsball.errors import EpsballError
+from epsball.limits import MIB, Limit
 from epsball.records.files import Strict, Versioned
 from epsball.records.run import (
     Accuracy,
@@ -20,8 +21,7 @@ from epsball.records.run import (
     check_figures,
 )
 
-MOST_BYTES = 2**20
-"""The largest entry, challenge or list of tracks."""
+FILE = Limit(MIB, "bytes in a leaderboard's record")
 
 
 def _one_line(text: str) -> str:
@@ -54,7 +54,7 @@ Spec = Annotated[str, Field(max_length=500, pattern=r"^[^-\s]"), AfterValidator(
 Address = Annotated[str, Field(max_length=500), AfterValidator(_web_address)]
 Place = Annotated[str, Field(max_length=250), AfterValidator(_inside)]
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
-Size = Annotated[int, Field(ge=1, le=MOST_BYTES)]
+Size = Annotated[int, Field(ge=1, le=FILE.most)]
 Spent = Annotated[Cost, AfterValidator(_possible)]
 
 
@@ -65,7 +65,7 @@ class BoardFile(Versioned):
     """For each older version, the fields that the next one added, with their values for it."""
 
     def save(self, path: Path) -> None:
-        _check_size(len(json.dumps(self.content(), indent=1)) + 1, path)
+        FILE.check(len(json.dumps(self.content(), indent=1)) + 1, path)
         super().save(path)
 
     @classmethod
@@ -73,14 +73,14 @@ class BoardFile(Versioned):
         try:
             if not path.is_file():
                 raise EpsballError(f"There is no file {path}.")
-            _check_size(path.stat().st_size, path)
+            FILE.check(path.stat().st_size, path)
         except OSError as error:
             raise EpsballError(f"Cannot read {path}: {error.strerror}.") from None
         return super().load(path)
 
     @classmethod
     def parse(cls, text: bytes | str, path: Path) -> Self:
-        _check_size(len(text), path)
+        FILE.check(len(text), path)
         return super().parse(cls._migrated(text) if cls.MIGRATIONS else text, path)
 
     @classmethod
@@ -93,11 +93,6 @@ class BoardFile(Versioned):
         except (ValueError, RecursionError, LookupError, TypeError):
             pass  # `Versioned.parse` says what is wrong with it.
         return text
-
-
-def _check_size(size: int, path: Path) -> None:
-    if size > MOST_BYTES:
-        raise EpsballError(f"{path} is over 1 MiB, the limit for a leaderboard's records.")
 
 
 class Source(Strict):
@@ -115,10 +110,10 @@ class Source(Strict):
     link: Address | None = None
     """Where that file can be downloaded."""
     recipe: Place | None = None
-    weights_key: Spec | None = None
+    weights_key: Line | None = None
     mean: list[float] | None = None
     std: list[float] | None = None
-    output: Spec | None = None
+    output: Line | None = None
     threshold: float | None = None
 
 
