@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import epsball
+from epsball_plugins.suites.standard import climbing
 
 WEIGHTS = Path(__file__).parents[2] / "leaderboard/weights"
 
@@ -13,3 +14,11 @@ def test_the_search_goes_on_while_it_pays():
     result = epsball.evaluate(model, (x, y), norm="L2", eps=2)
     published = epsball.evaluate(model, (x, y), norm="L2", eps=2, attacks="apgd-ce:steps=30")
     assert result.robust_accuracy < min(0.06, published.robust_accuracy / 2)
+
+
+def test_examples_that_triage_takes_for_safe_are_restarted(monkeypatch):
+    model = epsball.load_model("small-cnn", weights=WEIGHTS / "mnist_fgsm_at.safetensors")
+    result = epsball.evaluate(model, "mnist", n=400, eps=0.225)
+    monkeypatch.setattr(climbing, "restart_far", lambda climber: None)
+    without = epsball.evaluate(model, "mnist", n=400, eps=0.225)
+    assert result.robust_accuracy < without.robust_accuracy - 0.01

@@ -37,7 +37,7 @@ def record_of(
     check_declared(run.declared_accuracy, clean, n)
     check_chance(findings, clean / n, n, model.classes)
     convergence = Convergence.joined([Convergence(o.convergence, o.late_breaks) for o in outcomes])
-    convergence.report(findings, n, verdicts.count("o"), plan.suite.advice())
+    convergence.report(findings, n, n if plan.budgets else verdicts.count("o"), plan.suite.advice())
     if voter := plan.voter:
         name = f"{model.name} under {voter[0]}"
         model = model.model_copy(update={"name": name, "vote": voter[0], "random": False})

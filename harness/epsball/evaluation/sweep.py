@@ -34,7 +34,7 @@ class Sweep(Run):
             shard = self._shard(number, referee, self._model, scoring=False)
             with shard.driven_by(self.plan.name):
                 searched = self._suite.sweep(Ladder(shard, self.plan.budgets))
-        curve, certified = [], referee.correct
+        curve, certified, late = [], referee.correct, 0
         for rung, provers in zip(self._threats, self._rungs, strict=True):
             if certain:
                 referee.aim(rung)
@@ -44,8 +44,9 @@ class Sweep(Run):
             shard = self._shard(number, referee, self._model, scoring=False)
             if not searched:
                 self._attack(shard)
+                late = max(late, min(self._convergence.late, shard.open))
             decision = self._finish(shard, provers.prove(shard, referee, among=certified))
             certified = decision.proofs.certified
             curve.append((float(decision.robust.sum()), float(certified.sum())))
-        self._convergence = Convergence()
+        self._convergence = Convergence(late=late)
         return decision._replace(curve=tuple(curve))

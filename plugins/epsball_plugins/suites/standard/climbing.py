@@ -12,18 +12,14 @@ from epsball_plugins.attacks.sigma_zero import SigmaZero
 from epsball_plugins.attacks.starts import along, blocks, signs
 from epsball_plugins.attacks.steps import towards
 from epsball_plugins.suites.standard.pairs import Pairs, Recorder
+from epsball_plugins.suites.standard.restarting import restart_far, restart_near
 from epsball_plugins.suites.standard.schedule import (
-    BLOCKS,
-    FEWEST_NEAR,
     FEWEST_PAIRS,
     HAIRLINE,
     HAIRLINE_GAP,
     HAIRLINE_SHARE,
     HAIRLINE_STEPS,
     MOST_EXTRA_SWEEPS,
-    NEAR_GAP,
-    NEAR_SHARE,
-    NEAR_STEPS,
     ONWARD,
     PHASES,
     POLISH,
@@ -58,6 +54,9 @@ GROUP_VALUES = 2**19
 
 class Climber:
     """Searches through `repair`, a lens that mends the model's gradient, if there is one."""
+
+    ranks_matter = True
+    """Whether some examples are far from a break, and so get no round."""
 
     def __init__(self, search: Search, repair: Lens | None = None) -> None:
         self.search, self._softener = search, Softener(search.x.device)
@@ -103,16 +102,6 @@ class Climber:
     def run(self, kind: Kind, steps: int, count: int) -> tuple[int, int]:
         """Attacks the `count` most promising pairs. Returns how many, and how many paid."""
         return self.attack(kind, steps, *self.pairs.most_promising(count))
-
-    def cover(self, effort: float) -> None:
-        """Restarts the near pairs that have only been climbed from their best point."""
-        count = math.ceil(effort * max(FEWEST_NEAR, NEAR_SHARE * int(self.search.open.sum())))
-        while len((pairs := self.pairs.neglected(NEAR_GAP, count))[0]):
-            tried = self.search[pairs[0]]
-            before = tried.best
-            self.attack(BLOCKS, NEAR_STEPS, *pairs)
-            if tried.best.equal(before):  # The referee has no new break.
-                return
 
     def attack(self, kind: Kind, steps: int, examples: Tensor, targets: Tensor) -> tuple[int, int]:
         self.pairs.restarted[examples, targets] |= kind.start != "best"
@@ -270,8 +259,10 @@ def climb(
         with shard.stage("settling"):
             climber.settle(math.ceil(SETTLING_STEPS * effort))
         return climber.pairs
-    with shard.stage("near misses"):
-        climber.cover(effort)
+    with shard.stage("restarts"):
+        if climber.ranks_matter and not sparse:
+            restart_far(climber)
+        restart_near(climber, effort)
         if near := int((climber.pairs.gaps() < HAIRLINE_GAP).sum()):
             count = min(near, max(FEWEST_PAIRS, round(HAIRLINE_SHARE * survivors)))
             climber.run(HAIRLINE, math.ceil(HAIRLINE_STEPS * effort), count)

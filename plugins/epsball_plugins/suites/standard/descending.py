@@ -12,7 +12,9 @@ from torch import Tensor
 
 from epsball import Ladder, Lens, Search, Shard
 from epsball_plugins.suites.standard.climbing import OPENING_STEPS, Climber, climb
+from epsball_plugins.suites.standard.diagnostics import spread_over
 from epsball_plugins.suites.standard.pairs import Pairs, Recorder
+from epsball_plugins.suites.standard.restarting import surprised
 from epsball_plugins.suites.standard.schedule import Kind
 
 WIDTHS = 0.9, 2.25
@@ -21,12 +23,15 @@ DOWNWARD = Kind("best", 0.3, 1.5)
 DOWNWARD_STEPS = 3
 INSIDE = 1 - 1e-4
 """Keeps rounding from putting a point just beyond the budget that it was cut to."""
+TRIAL_SHARE, TRIAL_EXAMPLES, BEYOND_SHARE = 0.25, 12, 0.2
 KEPT_POINTS = 3
 """How many of an example's best points, each for another class, follow it to a smaller budget."""
 
 
 class Descender(Climber):
     """After each part of the search, follows its breaks down the ladder."""
+
+    ranks_matter = False
 
     def __init__(self, ladder: Ladder, search: Search, repair: Lens | None) -> None:
         super().__init__(search, repair)
@@ -101,3 +106,25 @@ def descend(ladder: Ladder, effort: float) -> Pairs:
     ladder.stand(ladder.budgets[-1])
     search = ladder.shard.search("descent")
     return climb(ladder.shard, search, None, effort, partial(Descender, ladder))
+
+
+def doubtful_budget(ladder: Ladder, search: Search) -> float | None:
+    """A budget at which to check the descent with a whole run, if there is cause to.
+
+    It is the one that about a quarter of `search` survive. There is cause if triage misjudges
+    examples there, or if the middle budget is beyond what the model can take.
+    """
+    survivors = {}
+    for eps in ladder.budgets:
+        ladder.stand(eps)
+        survivors[eps] = ladder.shard.open
+    if not (held := [eps for eps in ladder.budgets if survivors[eps] >= TRIAL_EXAMPLES // 2]):
+        return None
+    eps = min(held, key=lambda eps: abs(survivors[eps] - TRIAL_SHARE * len(search)))
+    if survivors[median_high(ladder.budgets)] < BEYOND_SHARE * len(search):
+        return eps
+    ladder.stand(eps)
+    climber = Climber(spread_over(search.remaining(), min(survivors[eps], TRIAL_EXAMPLES)))
+    climber.open_up()
+    climber.survey()
+    return eps if surprised(climber) else None

@@ -82,11 +82,6 @@ FEWEST_PAIRS = 2
 """In a round, so that an example in a small shard gets what it would get in a large one."""
 SMALL_SHARD, SMALL_FACTOR = 64, 3
 
-NEAR_GAP, NEAR_STEPS, NEAR_SHARE, FEWEST_NEAR = 0.2, 10, 0.25, 100
-"""Every pair this near a break gets a random start, a batch at a time while that pays.
-
-Where eps is more than a model was trained for, there are far more of them than the rounds hold.
-"""
 MOST_EXTRA_SWEEPS, PAYING_SHARE = 6, 0.08
 
 

@@ -8,7 +8,7 @@ import torch
 
 from epsball import GOALS, NORMS, Ladder, Lens, Positive, Search, Shard, Suite, Undetected
 from epsball_plugins.suites.standard.climbing import climb
-from epsball_plugins.suites.standard.descending import descend
+from epsball_plugins.suites.standard.descending import descend, doubtful_budget
 from epsball_plugins.suites.standard.diagnostics import check_gradient, check_scale
 from epsball_plugins.suites.standard.evading import evade
 from epsball_plugins.suites.standard.inner import inner_lenses
@@ -21,6 +21,8 @@ from epsball_plugins.suites.standard.masking import (
 
 SUSPECT_EFFORT = 4
 """A repaired gradient is a worse guide, and more of it costs little beside a full Square run."""
+MISSED_SHARE = 0.003
+"""If a whole run breaks this share more than a curve's search did, every budget gets one."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,16 @@ class Standard(Suite):
             eps = float(radii.mode().values)
             ladder.stand(eps, only=standing[radii == eps])
             with shard.stage("control"):
-                return not random_search_wins(pairs, self.effort)
-        return True
+                if random_search_wins(pairs, self.effort):
+                    return False
+        with shard.stage("control"):
+            doubted = doubtful_budget(ladder, pairs.search)
+        if doubted is None:
+            return True
+        ladder.stand(doubted)
+        before = shard.open
+        self.run(shard)
+        return before - shard.open < MISSED_SHARE * len(pairs.search)
 
     def _look_inside(self, shard: Shard, search: Search, repair: Lens | None) -> None:
         """Searches past the two ends of the model, where either is more than a change of scale."""
