@@ -28,7 +28,7 @@ LEGEND = """\
 | Certified | A proven lower bound. It is blank where no certifier was run |
 | Flags | What the run found that bears on its figure, and any use of extra training data |
 | Passes | Images forward or backward through the model |
-| Time | By the clock, on the submitter's machine under whatever else it was doing. Compare passes |"""
+| Time | By the clock, on the submitter's machine and under its load. Compare passes |"""
 CORRUPTIONS = {
     "generated": "**Generated corruptions**, which epsball made from the test images. They are "
     "not the published files, and the figures cannot be compared with any on those.",
