@@ -58,7 +58,7 @@ class Row:
     @cached_property
     def best_known(self) -> float:
         lost = sum(share for _, share in self.fallen.values())
-        return max(0, round(self.entry.robust_accuracy - lost / self.entry.n, 12))
+        return max(0.0, round(self.entry.robust_accuracy - lost / self.entry.n, 12))
 
     @property
     def files(self) -> set[str]:
