@@ -4,12 +4,13 @@ A value that holds commas goes in square brackets: `eot:attack=[pgd:steps=10,res
 """
 
 import dataclasses
+import inspect
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Annotated, Any, get_type_hints
 
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
@@ -83,15 +84,22 @@ def split(spec: str) -> tuple[str, dict[str, str]]:
     limits.NESTING.check(spec.count(":"), f"{spec[:30]!r}...")
     name, _, rest = spec.partition(":")
     options: dict[str, str] = {}
-    for part in pieces(rest):
+    for place, part in enumerate(parts := pieces(rest)):
         key, equals, value = (piece.strip() for piece in part.partition("="))
         key = key.replace("-", "_")
         if not equals:
-            raise EpsballError(f"In {spec!r}, write {part!r} as option=value.")
+            advice = _as_list(parts[place - 1], parts[place:]) if place else ""
+            raise EpsballError(f"In {spec!r}, write {part!r} as option=value{advice}.")
         if key in options:
             raise EpsballError(f"In {spec!r}, the option {key} is given twice.")
         options[key] = _bare(value)
     return name.strip(), options
+
+
+def _as_list(option: str, following: list[str]) -> str:
+    key, _, first = option.partition("=")
+    items = [first, *takewhile(lambda part: "=" not in part, following)]
+    return f", or put a list in square brackets: {key}=[{','.join(items)}]"
 
 
 def pieces(text: str) -> list[str]:
@@ -137,6 +145,18 @@ def build(name: str, offered: object, options: Mapping[str, object]) -> object:
         return dataclasses.replace(offered, **options)
     except (EpsballError, TypeError) as error:
         raise EpsballError(f"'{name}': {error}") from None
+
+
+def check_keywords(
+    given: Iterable[str], function: Callable[..., object], passed_to: Callable[..., object]
+) -> None:
+    """Refuses an extra keyword of `function` that `passed_to` would not take."""
+    own, theirs = (inspect.signature(f).parameters.values() for f in (function, passed_to))
+    known = [p.name for p in own if p.kind != p.VAR_KEYWORD]
+    known += [p.name for p in theirs if p.kind == p.KEYWORD_ONLY]
+    for key in given:
+        if key not in known:
+            raise unknown(f"keyword of {function.__name__},", key, known)
 
 
 def values(method: object) -> dict[str, bool | int | float | str | None]:

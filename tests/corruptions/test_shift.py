@@ -70,6 +70,21 @@ def test_a_study_that_would_mislead_is_refused(train, test, settings, message):
         shift(train, test, **({"data": site(0, 1), "test_data": site(0, 2)} | settings))
 
 
+def test_training_images_are_found_anywhere_in_a_test_domain():
+    (x, y), (own, labels) = site(0, 1), site(0, 2)
+
+    def mixed(count):
+        return torch.cat([own, x.flip(0)[:count]]), torch.cat([labels, y.flip(0)[:count]])
+
+    with pytest.raises(epsball.EpsballError, match="138 test images of leak, 10 are"):
+        shift((x, y), {"leak": mixed(10)})
+    tests, short = {"fog": "fog@3", "few": mixed(2)}, {"epochs": 1}
+    report = shift(["clean", "fog"], tests, data=(x, y), test_data=site(0, 3), overrides=short)
+    assert report.repeats == {"few": 2} and report.correct["few"].shape == (2, 128)
+    kinds = [row["kind"] for row in report.summary()["shift"] if row["domain"] == "fog"]
+    assert kinds == ["training", "unseen"] and report.worst(1)[0] == "few"
+
+
 def test_the_command_leaves_training_domains_out_of_the_worst(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("epsball.training.history.write_plot", lambda *_: None)

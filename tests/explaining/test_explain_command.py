@@ -17,7 +17,6 @@ def test_the_command_prints_and_saves_a_theory_that_needs_no_model(cli, tmp_path
     assert printed["theories"]["tilting"]["leading"] == 0.95
     assert [round(row["angle"], -1) for row in printed["tilting"]] == [80, 0]
     assert {path.suffix for path in tmp_path.iterdir()} == {".csv", ".md", ".json", ".svg"}
-    assert "mathdefault" not in (tmp_path / "tilting.svg").read_text()
 
 
 def test_with_no_theory_it_runs_the_quick_ones_that_suit():

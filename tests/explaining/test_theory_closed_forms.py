@@ -133,3 +133,14 @@ def test_tsipras_distribution_scores_its_closed_forms():
         assert (n * table[f"{kind}_accuracy"]).between(low, high).all()
     assert (table.robust_closed_form <= table.robust_bound + 1e-12).all()
     assert table.robust_accuracy.nunique() > 3
+
+
+def test_a_random_model_is_not_judged_by_its_luckiest_draw():
+    net, x = linear(2), 0.3 + 0.4 * pictures(10)
+    noisy = Around(net, lambda model, x: model(x + 0.2 * torch.randn_like(x)))
+    theory = "linear:budgets=0.01,dimensions=36"
+    (row,) = explain(noisy, (x, net(x).argmax(1)), eps=0.01, theory=theory).summary()["linear"]
+    exact = 0.01 * float(net[1].weight.detach().diff(dim=0).abs().sum())
+    for key in ("predicted", "one_step", "many_steps"):
+        assert row[key] == pytest.approx(exact, rel=1e-3)
+    assert row["noise"] < exact / 2

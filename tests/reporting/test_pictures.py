@@ -2,12 +2,13 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 
 import epsball
 from epsball.registry import Registry
-from specimens import QUICK, evaluate, labelled, linear, pictures
+from specimens import QUICK, evaluate, idle, labelled, linear, pictures
 
 MODEL = linear(2)
 X = 0.3 + 0.4 * pictures()
@@ -54,6 +55,22 @@ def test_the_classes_add_up(gallery):
     for label, row in enumerate(rows):
         assert row["examples"] == (label == Y).sum()
         assert row["robust_accuracy"] == pytest.approx(robust[label == Y].double().mean())
+
+
+def test_a_break_that_the_run_missed_counts_everywhere():
+    weak = epsball.evaluate(MODEL, (X, Y), eps=0.03, attacks=idle)
+    radius = MARGIN / NORMAL.abs().sum()
+    shown = radius.argsort()[[0, 1, -1]].numpy()
+    again = {"examples": shown, "budgets": np.array([0.03, 0.3]), "attacks": "fgsm"}
+    found = epsball.pictures(weak, (X, Y), model=MODEL, **again)
+    summary = found.summary()
+    assert weak.robust_accuracy == 1 and summary["missed"] == sorted(shown[:2].tolist())
+    assert summary["robust_accuracy"] == 22 / 24 and "100.00% is too high" in summary["notes"][0]
+    assert sum(row["robust_accuracy"] * row["examples"] for row in summary["classes"]) == 22
+    assert [row["distance"] is not None for row in summary["examples"]] == [True, True, False]
+    broken = [(bool(row["eps 0.03"]), bool(row["eps 0.3"])) for row in summary["budgets"]]
+    assert broken == [(True, True), (True, True), (False, True)]
+    assert "2 breaks that the run missed" in " ".join(found._grid().get_suptitle().split())
 
 
 def test_a_run_folder_is_enough(cli, tmp_path):

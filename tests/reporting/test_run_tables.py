@@ -3,8 +3,11 @@
 import csv
 import io
 import json
+import shutil
+import subprocess
 import sys
 import tomllib
+from dataclasses import replace
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
@@ -85,6 +88,39 @@ def test_the_command_writes_every_format(stored, cli, tmp_path):
     assert json.loads(cli("table", *named, "--json")[1])["methods"].count("We evaluated") == 1
     assert "not a finished run" in cli("table", tmp_path)[2]
     assert "one --name for each" in cli("table", *named[:4])[2]
+
+
+def test_a_model_has_one_name_whatever_stands_beside_it(stored):
+    def trained(name, weights, spec=None):
+        about = {"name": name, "spec": spec or name, "weights": weights, "digest": weights}
+        model = stored.record.model.model_copy(update=about)
+        return replace(stored, record=stored.record.model_copy(update={"model": model}))
+
+    runs = [
+        trained("cnn", "/w/a.pt"),
+        trained("cnn", "/w/b/best.safetensors"),
+        trained("net.py:f", "/w/c.pt", "/w/net.py:f"),
+        trained("mine", "/w/d.pt", "mlp"),
+    ]
+    assert epsball.table(runs).names == ["a", "b", "c", "mine"]
+    assert [epsball.table(run).names[0] for run in runs] == ["a", "b", "c", "mine"]
+    assert "c (net.py:f; weights" in epsball.table(runs).methods()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="no LaTeX")
+def test_a_table_of_unlike_runs_fits_the_page(stored, tmp_path):
+    runs = {
+        "cifar10_wide_resnet_28_10_trades_with_extra_data": stored,
+        "W" * 40: evaluate(lambda x: MODEL(x).softmax(1), DATA, defenses="quantize:bits=7"),
+        "模型 two": epsball.certify(MODEL, DATA, certifier="ibp", eps=0.01),
+        "aimed": evaluate(MODEL, DATA, target=1, attacks=["fgsm", "pgd:steps=2", "pgd:steps=3"]),
+    }
+    tables = [epsball.table(some).latex() for some in (runs, {"long name " * 9: stored}, stored)]
+    assert r"\caption{Robustness of 4 runs.}" in tables[0] and "probabilities" in tables[0]
+    page = r"\documentclass{article}\begin{document}" + "".join(tables) + r"\end{document}"
+    (tmp_path / "p.tex").write_text(page)
+    command = ["pdflatex", "-draftmode", "-halt-on-error", "-interaction=nonstopmode", "p"]
+    assert "Overfull" not in subprocess.check_output(command, cwd=tmp_path, errors="replace")
 
 
 def test_a_built_in_attack_is_cited_by_its_own_paper():

@@ -14,6 +14,7 @@ from epsball.cli.corruptions import corruptions
 from epsball.cli.curve import curve
 from epsball.cli.evaluate import evaluate
 from epsball.cli.explain import explain
+from epsball.cli.once import EachOptionOnce
 from epsball.cli.output import news_to_stderr
 from epsball.cli.pictures import pictures
 from epsball.cli.shift import shift
@@ -30,17 +31,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(evaluate)
-app.command()(certify)
-app.command()(verify)
-app.command()(curve)
-app.command()(train)
-app.command()(corruptions)
-app.command()(compare)
-app.command()(pictures)
-app.command()(table)
-app.command()(shift)
-app.command()(explain)
+command = app.command(cls=EachOptionOnce)
+command(evaluate)
+command(certify)
+command(verify)
+command(curve)
+command(train)
+command(corruptions)
+command(compare)
+command(pictures)
+command(table)
+command(shift)
+command(explain)
 app.add_typer(leaderboard.app, name="leaderboard")
 app.add_typer(plugins.app, name="plugins")
 

@@ -48,4 +48,4 @@ def corruptions(
                 **keywords(options),
             )
 
-    deliver(make, as_json)
+    deliver(make, as_json, out)

@@ -31,8 +31,8 @@ def evaluate(
         str | None,
         Argument(
             help="A registered name, file.py:callable, package.module:callable, an .onnx or .pt2 "
-            f"file, or a training run's folder. By default {DEMO_MODEL}, on the first "
-            f"{DEMO_EXAMPLES:,} MNIST test images."
+            "file, a training run's folder, or MODEL@WEIGHTS. By default "
+            f"{DEMO_MODEL}, on the first {DEMO_EXAMPLES:,} MNIST test images."
         ),
     ] = None,
     weights: Annotated[Path | None, Option(help="A checkpoint to load into the model.")] = None,

@@ -39,4 +39,4 @@ def explain(
         with progress_bar() as progress:
             return epsball.explain(model, progress=progress, **given)
 
-    deliver(make, as_json)
+    deliver(make, as_json, out)

@@ -31,14 +31,25 @@ ReportFolder = Annotated[
 PlotFormat = Annotated[str, typer.Option(help="png, svg or pdf.")]
 
 
-def deliver(make: Callable[[], "Report"], as_json: bool, aloud: bool = True) -> None:
-    """Makes a report with standard output kept clear, and prints it."""
+def deliver(
+    make: Callable[[], "Report"], as_json: bool, out: Path | None, aloud: bool = True
+) -> None:
+    """Makes a report with standard output kept clear, prints it, and says where it was saved."""
     with chatter_to_stderr():
         report = make()
-    if aloud and as_json:
+    if not aloud:
+        return
+    if as_json:
         say_json(report.summary())
-    elif aloud:
+    else:
         report.show()
+    say_saved(out)
+
+
+def say_saved(out: Path | None) -> None:
+    if out is not None:
+        sys.stdout.flush()
+        print(printable(f"The tables and plots are in {out}."), file=sys.stderr)
 
 
 def say(line: str) -> None:
@@ -64,10 +75,17 @@ def chatter_to_stderr() -> Iterator[None]:
         os.close(stdout)
 
 
+class _Stderr:
+    """Whichever it is at the time, since a progress bar puts its own in its place."""
+
+    def write(self, text: str) -> None:
+        sys.stderr.write(text)
+
+
 @contextmanager
 def news_to_stderr() -> Iterator[None]:
     """Shows what epsball logs, such as that a run has resumed."""
-    log, handler = logging.getLogger("epsball"), logging.StreamHandler()
+    log, handler = logging.getLogger("epsball"), logging.StreamHandler(_Stderr())
     level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)

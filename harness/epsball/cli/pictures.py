@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import epsball
 from epsball.cli.evaluate import MODEL_OPTIONS, taking
-from epsball.cli.output import AsJson, PlotFormat, say
+from epsball.cli.output import AsJson, PlotFormat
 from epsball.cli.several import Seed, run_study
 from epsball.errors import EpsballError
 
@@ -50,5 +50,3 @@ def pictures(
     if budgets is not None:
         options["budgets"] = () if budgets.strip().lower() == "none" else budgets.split(",")
     run_study(epsball.pictures, source, options, as_json)
-    if not as_json:
-        say(f"The pictures are in {out}.")

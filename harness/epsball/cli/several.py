@@ -32,4 +32,4 @@ def run_study(
         with progress_bar() as progress:
             return study(subject, progress=progress, **given)
 
-    deliver(make, as_json, leads(given.get("workers")))
+    deliver(make, as_json, given.get("out"), leads(given.get("workers")))

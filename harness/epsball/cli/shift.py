@@ -55,4 +55,4 @@ def shift(
                 progress=progress,
             )
 
-    deliver(make, as_json)
+    deliver(make, as_json, out)

@@ -7,7 +7,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 import epsball
-from epsball.cli.output import AsJson, PlotFormat, ReportFolder, chatter_to_stderr, deliver
+from epsball.cli.output import (
+    AsJson,
+    PlotFormat,
+    ReportFolder,
+    chatter_to_stderr,
+    deliver,
+    say_saved,
+)
 from epsball.errors import EpsballError
 
 
@@ -40,7 +47,7 @@ def table(
         raise EpsballError(f"Give one --name for each run: {len(runs)}, not {len(name)}.")
     named = list(zip(name, runs, strict=True)) if name else runs
     if style is None:
-        return deliver(lambda: epsball.table(named, out=out, plot_format=plot_format), as_json)
+        return deliver(lambda: epsball.table(named, out=out, plot_format=plot_format), as_json, out)
     with chatter_to_stderr():
         report = epsball.table(named, out=out, plot_format=plot_format)
     texts = {
@@ -49,4 +56,5 @@ def table(
         Format.csv: report.csv(),
         Format.bibtex: report.bibtex(),
     }
-    return print(texts[style], end="")
+    print(texts[style], end="")
+    return say_saved(out)

@@ -27,9 +27,11 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check a stored run's digests, and score all its inputs again."""
+    from epsball.evaluation.stored import finished_folder
+
     with chatter_to_stderr():
         found = epsball.verify(
-            run,
+            finished_folder(run).path,
             model,
             weights=weights,
             trust_code=trust_code,

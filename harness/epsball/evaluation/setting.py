@@ -15,6 +15,7 @@ from epsball.errors import EpsballError
 from epsball.evaluation.defenses import Defenses
 from epsball.loading.examples import Examples, load_examples
 from epsball.loading.models import LoadedModel, load_model, model_digest
+from epsball.loading.specs import with_own
 from epsball.records.run import DataRecord, ModelRecord
 from epsball.registry import Registry
 from epsball.target.borrow import borrowed, choose_device, exact_arithmetic
@@ -120,21 +121,17 @@ def opened(
     if not isinstance(seed, Integral):
         raise EpsballError(f"The seed must be a whole number, but it is {seed!r}.")
     batch_size, shard_size = counted("batch_size", batch_size), counted("shard_size", shard_size)
+    loading = {"weights": weights, "weights_key": weights_key, "mean": mean, "std": std}
+    model, own = with_own(model, name=None, output=output, threshold=threshold, **loading)
+    name, output, threshold = (own.pop(key) for key in ("name", "output", "threshold"))
     if threshold is not None and not math.isfinite(threshold):
         raise EpsballError(f"The threshold must be finite, but it is {threshold}.")
-    if weights_key is not None and weights is None:
+    if own["weights_key"] is not None and own["weights"] is None:
         raise EpsballError("A weights key needs a weights file (--weights).")
     seed, registry, chosen = int(seed), Registry(), choose_device(device)
     with exact_arithmetic(chosen), seeds.forked(chosen, seed, "setup"), ExitStack() as cleanup:
-        loaded = load_model(
-            model,
-            registry,
-            weights=weights,
-            weights_key=weights_key,
-            mean=mean,
-            std=std,
-            trust_code=trust_code,
-        )
+        loaded = load_model(model, registry, trust_code=trust_code, **own)
+        loaded.origin["name"] = name or loaded.origin["name"]
         if data is None and (data := loaded.dataset) is None:
             names = ", ".join(claim.name for claim in registry.claims("datasets"))
             raise EpsballError(f"Name the data to evaluate on (--dataset): {names}, or a path.")

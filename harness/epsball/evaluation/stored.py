@@ -22,7 +22,9 @@ from epsball.evaluation.setting import Setting, opened
 from epsball.evaluation.voting import one_vote
 from epsball.goals import Goal
 from epsball.loading.models import names_code
+from epsball.loading.specs import with_own
 from epsball.loading.trust import remembered
+from epsball.records.contents import contents
 from epsball.records.folder import RunFolder
 from epsball.records.run import ModelRecord
 from epsball.registry import Registry
@@ -33,15 +35,32 @@ def is_run(thing: object) -> bool:
     """Whether it is a `Result`, or the folder of an evaluation, finished or not."""
     if not isinstance(thing, str | os.PathLike):
         return isinstance(thing, Result)
-    folder = RunFolder(Path(thing))
+    folder = _folder(thing)
     return any(map(os.path.exists, (folder.record_path, folder.shard_path(0).parent)))
+
+
+def finished_folder(run: object) -> RunFolder:
+    """The folder of a finished evaluation, given as itself or by its record."""
+    if not isinstance(run, str | os.PathLike):
+        raise EpsballError(f"A run is a folder or a Result, not {type(run).__name__}.")
+    folder = _folder(run)
+    if not os.path.isdir(folder.path):  # noqa: PTH112
+        raise EpsballError(f"{folder.path} is not a finished run: there is no such folder.")
+    if not folder.record_path.exists() and (held := contents(folder.path)):
+        raise EpsballError(f"{folder.path} is not a finished run of evaluate: it holds {held}.")
+    return folder
+
+
+def _folder(run: str | os.PathLike[str]) -> RunFolder:
+    around = RunFolder((path := Path(run)).parent)
+    return around if around.record_path == path and os.path.isfile(path) else RunFolder(path)  # noqa: PTH113
 
 
 def read_run(run: Any) -> Result:
     """The result in a run folder, or `run` itself if it is one."""
     if isinstance(run, Result):
         return run
-    record = (folder := RunFolder(Path(run))).read_record()
+    record = (folder := finished_folder(run)).read_record()
     return Result(record, folder.path, None, folder.read_shards(record), torch.device("cpu"))
 
 
@@ -53,6 +72,8 @@ def recorded_model(
     registry: Registry,
 ) -> tuple[object, dict[str, Any]]:
     """The model to load and its keywords. `model` and `weights` stand for the record's own."""
+    model, own = with_own(model, weights=weights)
+    weights = own["weights"]
     if model is None:
         if about.spec is None:
             raise EpsballError("This run was made from a model object. Give that model (--model).")

@@ -71,7 +71,12 @@ class Apart:
 
     @cached_property
     def _tested(self) -> set[int]:
-        return {_key(image) for x, _ in self.tested.shards(READ) for image in x}
+        return set(fingerprints(self.tested))
+
+
+def fingerprints(examples: Examples) -> list[int]:
+    """A number for each image, which only its exact copies share within one process."""
+    return [_key(image) for x, _ in examples.shards(READ) for image in x]
 
 
 def _key(image: Tensor) -> int:

@@ -20,6 +20,9 @@ from epsball.loading.pictures import Inputs
 from epsball.loading.trust import remember, remembered
 from epsball.loading.weights import load_weights
 from epsball.methods import Model
+from epsball.options import written
+from epsball.records.contents import contents
+from epsball.records.folder import RunFolder
 from epsball.records.training import TrainingFolder, TrainingRecord
 from epsball.registry import Registry
 
@@ -80,7 +83,7 @@ def load_model(
             raise EpsballError(f"{model} has its own weights. Name an architecture to use others.")
         weights, name = model, Path(model).resolve().name
     if weights is not None and Path(weights).is_dir():
-        folder = TrainingFolder(Path(weights))
+        folder = _training_folder(Path(weights))
         about, weights = folder.read_record(), folder.weights_path
         model = model if name is None else _architecture(folder, about, registry)
         if mean is None and std is None:
@@ -168,8 +171,20 @@ def _place_and_code(folder: TrainingFolder, spec: str | None) -> str:
     return f"{folder.path.resolve()}\n{spec}"
 
 
+def _training_folder(path: Path) -> TrainingFolder:
+    folder, run = TrainingFolder(path), RunFolder(path)
+    if folder.record_path.exists() or not (held := contents(path)):
+        return folder
+    if run.record_path.exists() and (about := run.read_record().model).spec:
+        own = about.model_dump(include={"weights", "weights_key", "mean", "std"}, exclude_none=True)
+        own = {k: ",".join(map(str, v)) if isinstance(v, list) else v for k, v in own.items()}
+        rest = written("", own).removeprefix(":").removeprefix("weights=")
+        held += f". Name its model: {about.spec}{'@' * bool(rest)}{rest}"
+    raise EpsballError(f"{path} is not a model: it holds {held}.")
+
+
 def _architecture(folder: TrainingFolder, about: TrainingRecord, registry: Registry) -> str:
-    how = f"as the model, with --weights {folder.path}"
+    how = f"as the model, with --weights {folder.path} or as MODEL@{folder.path}"
     if about.model is None:
         raise EpsballError(f"{folder.path} was trained from a model object. Name its code {how}.")
     if names_code(about.model, registry) and not remembered(_place_and_code(folder, about.model)):
@@ -203,13 +218,19 @@ def _build(model: object, registry: Registry, bare_is_fine: bool) -> LoadedModel
         if spec.endswith(".py"):
             raise EpsballError(f"Name the function that builds the model: {spec}:FUNCTION.")
         if Path(spec).suffix in (".pt", ".pth", ".ckpt", ".safetensors", ".bin"):
-            raise EpsballError(f"Name the architecture as the model, and give --weights {spec}.")
+            raise EpsballError(
+                f"{spec} holds only weights. Name their architecture too, as MODEL@{spec}, or in "
+                "a recipe as its model."
+            )
     name, offered = resolve("models", spec or model, registry)
     origin = {"name": spec or name, "spec": spec}
     if not isinstance(offered, Model):
         return LoadedModel(built_by(name, offered), origin)
     if not offered.trained and not bare_is_fine:
-        raise EpsballError(f"'{name}' is an untrained architecture. Give its weights (--weights).")
+        raise EpsballError(
+            f"'{name}' is an untrained architecture. Give its weights, as {spec or name}@WEIGHTS "
+            "or with --weights."
+        )
     module = built_by(name, offered.build)
     inputs = offered.inputs(module) if hasattr(offered, "inputs") else None
     return LoadedModel(module, origin, offered.dataset, offered.clean_accuracy, inputs)

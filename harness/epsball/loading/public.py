@@ -5,6 +5,8 @@ from typing import Any, Literal
 from torch import Tensor, nn
 
 from epsball.loading import examples, models
+from epsball.loading.specs import with_own
+from epsball.options import check_keywords
 from epsball.registry import Registry
 
 
@@ -15,6 +17,9 @@ def load_model(model: object, **settings: Any) -> nn.Module:
         model: As for `evaluate`. One that is built here comes in eval mode.
         settings: `weights`, `weights_key`, `mean`, `std` and `trust_code`, as for `evaluate`.
     """
+    check_keywords(settings, load_model, models.load_model)
+    unset = dict.fromkeys(("weights", "weights_key", "mean", "std"))
+    model, settings = with_own(model, **unset | settings)
     module = models.load_model(model, Registry(), **settings).module
     return module if callable(model) else module.eval()
 

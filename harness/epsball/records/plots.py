@@ -26,7 +26,7 @@ UNDATED = {"png": {"Software": None}, "svg": {"Date": None}, "pdf": {"CreationDa
 
 
 @contextmanager
-def styled() -> Iterator[None]:
+def styled(formulas: bool = False) -> Iterator[None]:
     """Ignores the user's own settings, and keeps a name with a dollar sign from being a formula."""
     from cycler import cycler
     from matplotlib import style
@@ -40,7 +40,7 @@ def styled() -> Iterator[None]:
         "grid.alpha": 0.3,
         "image.cmap": "cividis",
         "svg.hashsalt": "epsball",
-        "text.parse_math": False,
+        "text.parse_math": formulas,
     }
     with style.context(["default", settings]):
         yield
@@ -52,7 +52,23 @@ def drawing(width: float, height: float) -> Iterator[Figure]:
     from matplotlib.figure import Figure
 
     with styled():
-        yield Figure((width, height))
+        yield (figure := Figure((width, height)))
+        _allow_powers(figure)
+
+
+def _allow_powers(figure: Figure) -> None:
+    """Ticks that matplotlib words itself may be formulas, as a log scale's are. Names are not."""
+    from matplotlib.category import StrCategoryFormatter
+    from matplotlib.ticker import FixedFormatter, FuncFormatter
+
+    naming = FixedFormatter, FuncFormatter, StrCategoryFormatter
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        for ticks, formatter in (
+            (axis.get_major_ticks(), axis.get_major_formatter()),
+            (axis.get_minor_ticks() or axis.minorTicks, axis.get_minor_formatter()),
+        ):
+            for label in (label for tick in ticks for label in (tick.label1, tick.label2)):
+                label.set_parse_math(not isinstance(formatter, naming))
 
 
 def check_format(kind: str) -> str:
@@ -64,7 +80,7 @@ def check_format(kind: str) -> str:
 def rendered(figure: Figure, kind: str) -> bytes:
     """The same bytes each time, with one version of matplotlib."""
     kind, content = check_format(kind), io.BytesIO()
-    with styled():
+    with styled(formulas=True):  # The only text that is still to be made is further ticks.
         figure.savefig(content, format=kind, dpi=200, metadata=UNDATED[kind])
     return content.getvalue()
 

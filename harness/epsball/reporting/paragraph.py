@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
+from pathlib import Path
 from urllib.parse import quote
 
 from epsball import options
@@ -124,7 +125,8 @@ class _Writer:
         about: ModelRecord = self.record.model
         spec = about.spec or ""
         known = self.library.registry.matches("models", spec.partition(":")[0])
-        facts = [spec] if known and spec != name else []
+        built = spec if known else Path(spec).name
+        facts = [built] if built and built not in (name, name.partition("@")[0]) else []
         facts.append(f"weights SHA-256 {about.digest[:DIGITS]}")
         if about.mean and about.std:
             facts.append(f"inputs normalised by mean {_value(about.mean)}, std {_value(about.std)}")

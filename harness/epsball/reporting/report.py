@@ -6,12 +6,14 @@ import base64
 import json
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from epsball.errors import EpsballError
-from epsball.records.files import make_folder, write_atomically
+from epsball.records.files import make_folder
 from epsball.records.plots import check_format, rendered, save_plot
+from epsball.records.written import check_free, write_files
 from epsball.reporting.tables import Table
 
 if TYPE_CHECKING:
@@ -23,6 +25,9 @@ Out = str | os.PathLike[str] | None
 
 class Report(ABC):
     """Tables and plots. It shows itself in a notebook."""
+
+    _STEMS: ClassVar[tuple[str, ...]] = ()
+    """Patterns for the files that only some reports of its kind have."""
 
     @abstractmethod
     def tables(self) -> list[Table]:
@@ -49,17 +54,21 @@ class Report(ABC):
         save_plot(next(iter(figures.values())), Path(path))
 
     def save(self, out: Out, plot_format: str = "png") -> Self:
-        """Writes each table as CSV and Markdown, the summary and each plot into the folder."""
+        """Writes each table as CSV and Markdown, the summary and each plot into the folder.
+
+        It takes the place of an earlier report of its kind there, and of no other file.
+        """
         if out is None:
             return self
         folder, tables = check_destination(out, plot_format), self.tables()
-        for table in tables:
-            write_atomically(folder / f"{table.name}.csv", table.csv())
-            write_atomically(folder / f"{table.name}.md", table.markdown())
         summary = json.dumps(self.summary(), indent=1, allow_nan=False)
-        write_atomically(folder / f"{tables[0].name}.json", summary + "\n")
+        texts = {f"{table.name}.csv": table.csv() for table in tables}
+        texts |= {f"{table.name}.md": table.markdown() for table in tables}
+        texts |= {f"{tables[0].name}.json": summary + "\n"} | self._texts()
+        files = {name: content.encode() for name, content in texts.items()}
         for name, figure in self.figures().items():
-            save_plot(figure, folder / f"{name}.{plot_format.lower()}")
+            files[f"{name}.{plot_format.lower()}"] = rendered(figure, plot_format)
+        write_files(folder, files, {*self._STEMS, *(Path(name).stem for name in files)})
         return self
 
     def show(self) -> None:
@@ -67,6 +76,10 @@ class Report(ABC):
         for place, table in enumerate(self.tables()):
             print(end="\n" if place else "")
             table.show()
+
+    def _texts(self) -> dict[str, str]:
+        """Any further files to save, by their names."""
+        return {}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.tables()[0].title}>"
@@ -82,7 +95,19 @@ def inline(figure: Figure) -> str:
     return f'<img src="data:image/png;base64,{content}" width="{width:.0f}" alt="A plot">'
 
 
-def check_destination(out: Out, plot_format: str) -> Path:
-    """Call it before the work, so that a slip in either costs none."""
-    check_format(plot_format)
-    return Path() if out is None else make_folder(Path(out))
+def check_destination(
+    out: Out,
+    plot_format: str,
+    tables: Sequence[str] = (),
+    plots: Sequence[str] = (),
+    texts: Sequence[str] = (),
+) -> Path:
+    """Call it before the work, with what is sure to be written, so that a slip costs none."""
+    kind = check_format(plot_format)
+    if out is None:
+        return Path()
+    folder = make_folder(Path(out))
+    if tables:
+        names = [f"{table}.{suffix}" for table in tables for suffix in ("csv", "md")]
+        check_free(folder, [*names, *(f"{p}.{kind}" for p in plots), *texts], f"{tables[0]}.json")
+    return folder

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from epsball.reporting import terminal, text
+from epsball.reporting import terminal, text, typesetting
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 Cell = str | float | bool | None
 PERCENT, WHOLE, SHORT = "{:.2%}".format, "{:,.0f}".format, "{:.3g}".format
 FILE_WIDTH = 1000
-ROOMY_COLUMNS = 6
-"""The most that fit across a LaTeX page at its usual size."""
 
 
 class Column(NamedTuple):
@@ -69,12 +67,17 @@ class Table:
         # A notebook would otherwise read the text between two dollar signs as a formula.
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
-    def latex(self) -> str:
-        """A `table` environment that needs no package."""
-        caption = text.latex(" ".join([f"{self.title}.", *self.notes]))
-        tight = "\\small\\setlength{\\tabcolsep}{3pt}" * (len(self._shown) > ROOMY_COLUMNS)
-        body = f"\\centering{tight}\n\\caption{{{caption}}}\n{self._grid('latex_raw', text.latex)}"
-        return f"\\begin{{table}}\n{body}\n\\end{{table}}\n"
+    def latex(self, headings: Sequence[str] = ()) -> str:
+        """A `table` environment that needs no package. Each row may lie under a heading."""
+        caption, (headers, rows) = " ".join([f"{self.title}.", *self.notes]), self._cells(str)
+        numeric = [bool(column.show) for column in self._shown]
+        return typesetting.environment(caption, [headers, *rows], numeric, headings)
+
+    @property
+    def fits_a_page(self) -> bool:
+        """Whether LaTeX can set it with no cell folded."""
+        headers, rows = self._cells(str)
+        return typesetting.fits([headers, *rows])
 
     def show(self) -> None:
         screen, (headers, rows) = terminal.console(), self._cells(str)

@@ -1,6 +1,5 @@
 """`epsball.compare`."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
@@ -12,10 +11,11 @@ from epsball.evaluation.evaluate import evaluate
 from epsball.evaluation.plan import choose_threat, listed, make_plan, resolve_attacks
 from epsball.evaluation.progress import Listener, one_of
 from epsball.evaluation.result import Result
-from epsball.evaluation.setting import opened
 from epsball.evaluation.stored import is_run, read_run
+from epsball.options import check_keywords
 from epsball.reporting.report import Out, check_destination
 from epsball.studies import naming
+from epsball.studies.arguments import check_data, rehearsed
 from epsball.studies.comparison import Comparison
 from epsball.studies.contender import Contender, check_alike
 from epsball.studies.several import Named, check_no_others, folder_name, several, told_apart
@@ -56,13 +56,15 @@ def compare(
         progress: Called a few times a second with a `Progress`.
         settings: The other keywords of `evaluate`, for every run.
     """
+    check_keywords(settings, compare, evaluate)
+    check_data(data)
     if not isinstance(transfer_steps, Integral) or transfer_steps < 0:
         raise EpsballError(f"transfer_steps must be a whole number from 0, not {transfer_steps!r}.")
     if finished := _finished(models):
         _check_unused({"attacks": attacks or None, "suite": suite or None} | settings)
         contenders = _from_runs(finished, {"data": data} | _among(settings, REOPENING))
         _check_shape(len(contenders), len(finished), contenders[0].record.target)
-        check_destination(out, plot_format)
+        _check_destination(out, plot_format, len(contenders), len(finished))
     else:
         entrants = several(models, **settings)
         searches = [{"attacks": [a]} for a in listed(attacks)] + [
@@ -71,7 +73,7 @@ def compare(
         searches = searches or [{"attacks": attacks}]
         _check_shape(len(entrants), len(entrants) * len(searches), settings.get("target"))
         threat, named = _rehearse(entrants, data, searches)
-        check_destination(out, plot_format)
+        _check_destination(out, plot_format, len(entrants), len(entrants) * len(searches))
         if out is not None:
             check_no_others(Path(out, "runs"), entrants)
         contenders = _run(entrants, data, threat, named, out, progress)
@@ -111,6 +113,11 @@ def _check_shape(models: int, runs: int, target: object) -> None:
         raise EpsballError("A targeted run has no robust accuracy, so it compares only attacks.")
 
 
+def _check_destination(out: Out, plot_format: str, models: int, runs: int) -> None:
+    plots = ["models"] * (models > 1) + ["attacks"] * (runs > models)
+    check_destination(out, plot_format, plots + ["pairs"] * (models > 1), plots)
+
+
 def _from_runs(
     given: list[tuple[str | None, object]], reopening: dict[str, Any]
 ) -> list[Contender]:
@@ -146,11 +153,10 @@ def _rehearse(
     entrants: list[Named], data: object, searches: list[dict[str, Any]]
 ) -> tuple[Threat, dict[str, dict[str, Any]]]:
     """Settles one threat and the searches' names, and finds any slip before the first attack."""
-    loading, settings = list(inspect.signature(opened).parameters), entrants[0].keywords
-    digests: set[str] = set()
-    for entrant in entrants:
-        with opened(entrant.model, data, **_among(entrant.keywords, loading)) as setting:
-            digests.add(setting.data.digest)
+    settings, digests = entrants[0].keywords, set[str]()
+    for entrant, loaded in zip(entrants, rehearsed(entrants, data), strict=True):
+        setting, examples = loaded
+        digests.add(examples.digest)
         if len(digests) > 1:
             raise EpsballError(
                 f"{entrants[0].name} and {entrant.name} would not get the same examples. Name the "

@@ -32,6 +32,8 @@ UNION = "(union)"
 class Comparison(Report):
     """Attacks side by side where a model has several, and models where there are several."""
 
+    _STEMS = "models", "pairs", "transfer", "transfer_examples", "attacks"
+
     contenders: list[Contender]
     transfer: Transfer | None
     notes: list[str]

@@ -17,7 +17,7 @@ from epsball.records.corruptions import ALEXNET_ERRORS, RECORD_FILE, CorruptionR
 from epsball.records.plots import COLUMN, drawing
 from epsball.reporting.report import Out, Report
 from epsball.reporting.tables import PERCENT, WHOLE, Cell, Column, Table
-from epsball.reporting.text import printable
+from epsball.reporting.text import printable, sentence
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,8 +30,15 @@ SOURCES = {
 }
 
 
+def heat_maps(models: int) -> list[str]:
+    """The stem of each model's plot."""
+    return ["corruptions"] if models == 1 else [f"corruptions-{i + 1}" for i in range(models)]
+
+
 class CorruptionReport(Report):
     """Accuracy by corruption and severity. Its single figures are for a run with one model."""
+
+    _STEMS = ("corruptions-[0-9]*",)
 
     def __init__(self, record: CorruptionRecord) -> None:
         self.record = record
@@ -124,8 +131,7 @@ class CorruptionReport(Report):
 
     def figures(self) -> dict[str, Figure]:
         parts = self._parts.values()
-        numbers = [""] if len(parts) == 1 else [f"-{i + 1}" for i in range(len(parts))]
-        return {f"corruptions{n}": p._heat_map() for n, p in zip(numbers, parts, strict=True)}
+        return {n: p._heat_map() for n, p in zip(heat_maps(len(parts)), parts, strict=True)}
 
     def summary(self) -> dict[str, object]:
         summary = {"source": self.source, "n": self.record.data.n, "seed": self.record.seed}
@@ -170,7 +176,7 @@ class CorruptionReport(Report):
             notes.append("This is not the usual set of 15 corruptions at 5 severities.")
         if record.defenses:
             notes.append(f"Behind the defenses {', '.join(map(str, record.defenses))}.")
-        return notes + [f"{o.name}: {flag}." for o in record.outcomes for flag in o.flags]
+        return notes + [sentence(f"{o.name}: {flag}") for o in record.outcomes for flag in o.flags]
 
     def _heat_map(self) -> Figure:
         source, percent = self.record.source, 100 * self.accuracies

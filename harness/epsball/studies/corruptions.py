@@ -15,6 +15,8 @@ from epsball.evaluation.defenses import resolve_defenses
 from epsball.evaluation.plan import listed
 from epsball.evaluation.progress import Progress
 from epsball.evaluation.run import environment_of
+from epsball.evaluation.setting import opened
+from epsball.options import check_keywords
 from epsball.records.corruptions import (
     CLEAN,
     MOST_VERDICTS,
@@ -27,8 +29,9 @@ from epsball.records.locking import locked
 from epsball.records.terms import first_change
 from epsball.registry import Registry
 from epsball.reporting.report import Out, check_destination
+from epsball.studies.arguments import check_data, numbers
 from epsball.studies.corruption_files import Published
-from epsball.studies.corruption_report import CorruptionReport
+from epsball.studies.corruption_report import CorruptionReport, heat_maps
 from epsball.studies.corruption_scoring import Panel, convened
 from epsball.studies.corruption_sources import Generated
 from epsball.studies.several import several
@@ -66,12 +69,14 @@ def corruptions(
         settings: `n`, `seed`, `device`, `batch_size`, `weights`, `mean` and the other keywords
             with which `evaluate` loads a model.
     """
+    _check_call(data, settings)
     if corruptions is not None and not listed(corruptions):
         raise EpsballError("The list of corruptions is empty.")
     named, chosen = several(models, **settings), (listed(corruptions), _severities(severities))
     source = Generated(*chosen) if published is None else Published(published, *chosen)
     defending = resolve_defenses(listed(defenses), None, Registry())
-    path = check_destination(out, plot_format) / RECORD_FILE
+    plots = heat_maps(len(named))
+    path = check_destination(out, plot_format, ["corruptions", "means"], plots) / RECORD_FILE
     clean = data is not None or published is None
     if isinstance(source, Published) and not clean:
         data = source.data
@@ -109,8 +114,13 @@ def corruptions(
         return CorruptionReport(record).save(out, plot_format)
 
 
+def _check_call(data: object, settings: dict[str, Any]) -> None:
+    check_keywords(settings, corruptions, opened)
+    check_data(data)
+
+
 def _severities(given: object) -> list[int]:
-    chosen = SEVERITIES if given is None else listed(given)
+    chosen = SEVERITIES if given is None else numbers(given)
     if not chosen or any(isinstance(s, bool) or s not in SEVERITIES for s in chosen):
         raise EpsballError(f"Severities are whole numbers from 1 to 5, not {given!r}.")
     return [severity for severity in SEVERITIES if severity in chosen]

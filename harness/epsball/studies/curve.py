@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from epsball.errors import EpsballError
+from epsball.evaluation.evaluate import evaluate
 from epsball.evaluation.progress import Progress, one_of
 from epsball.evaluation.request import Request
 from epsball.evaluation.result import Result
 from epsball.intervals import interval
-from epsball.options import fraction, pieces
+from epsball.options import check_keywords, fraction
 from epsball.records.plots import COLOURS, COLUMN, MARKERS, drawing
 from epsball.reporting.report import Out, Report, check_destination
 from epsball.reporting.tables import PERCENT, Column, Table
-from epsball.reporting.text import shortened
+from epsball.reporting.text import sentence, shortened
+from epsball.studies.arguments import check_data, numbers, rehearsed
 from epsball.studies.several import check_no_others, folder_name, several
 from epsball.workers.assembling import Workers
 from epsball.workers.launcher import leads
@@ -58,7 +60,9 @@ class Curves(Report):
         ][: None if first.record.certifiers else -1]
         rows = [(name, *p)[: len(columns)] for name, points in self.points.items() for p in points]
         search = first.record.suite or " then ".join(a.name for a in first.record.attacks)
-        notes = [f"{name}: {flag}." for name, r in self.results.items() for flag in r.flags]
+        notes = [
+            sentence(f"{name}: {flag}") for name, r in self.results.items() for flag in r.flags
+        ]
         title = f"Accuracy on {first.n:,} examples under {search}"
         return [Table("curve", title, columns, rows, notes)]
 
@@ -110,30 +114,22 @@ def curve(
         settings: The other keywords of `evaluate`, but for `target` and `detector`. `certifier`
             adds the certified curve.
     """
+    check_keywords(settings, curve, evaluate)
+    check_data(data)
     if refused := sorted(key for key in ("target", "detector") if settings.get(key) is not None):
         raise EpsballError(f"A curve takes no {refused[0]}. Use evaluate at each eps.")
-    named, results, budgets = several(models, **settings), {}, _budgets(eps)
-    check_destination(out, plot_format)
+    named, results, budgets = several(models, **settings), {}, numbers(eps)
+    check_destination(out, plot_format, ["curve"], ["curve"])
     if out is not None:
         check_no_others(Path(out), named)
+    if named[1:] and len({(found.name, found.n) for _, found in rehearsed(named, data)}) > 1:
+        raise EpsballError("The models belong to different data sets. Name one (--dataset).")
     for place, one in enumerate(named):
         folder = None if out is None else Path(out, folder_name(place, one.name))
         given = {"model": one.model, "data": data, "out": folder, "budgets": budgets}
         report = one_of(progress, place, len(named), one.name)
-        results[one.name] = result = Request.of(one.keywords | given).fulfil(workers, report)
-        first = results[named[0].name].record
-        if (result.record.data.name, result.n) != (first.data.name, first.data.n):
-            raise EpsballError("The models belong to different data sets. Name one (--dataset).")
+        results[one.name] = Request.of(one.keywords | given).fulfil(workers, report)
     return Curves(results).save(out if leads(workers) else None, plot_format)
-
-
-def _budgets(eps: Any) -> Sequence[float | str]:
-    if eps is None:
-        return []
-    if isinstance(eps, str):
-        return pieces(eps)
-    values = eps.tolist() if hasattr(eps, "tolist") else eps
-    return list(values) if isinstance(values, Iterable) else [values]
 
 
 def _points(result: Result) -> list[Point]:

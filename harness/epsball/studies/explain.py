@@ -18,6 +18,7 @@ from epsball.evaluation.setting import opened
 from epsball.loading.examples import load_examples, named_dataset
 from epsball.loading.methods import resolve
 from epsball.loading.models import load_model
+from epsball.loading.specs import split_model
 from epsball.methods import Model, Suite
 from epsball.registry import Registry
 from epsball.reporting.report import Out, Report, check_destination
@@ -103,8 +104,10 @@ def explain(
         progress: Called now and then with a `Progress`.
         loading: `weights`, `mean`, `std` and the rest with which `evaluate` loads a model.
     """
+    options.check_keywords(loading, explain, opened)
     theories, registry, chosen = _chosen(listed(theory) or QUICK), Registry(), choose_device(device)
-    folder = check_destination(out, plot_format)
+    stems = [one.stem for one in theories.values()]
+    folder = check_destination(out, plot_format, stems, stems)
     if model is None and (given := [key for key, value in loading.items() if value]):
         raise EpsballError(f"Name the model that {given[0]} belongs to.")
     named = data is None or named_dataset(data, registry) is not None
@@ -115,7 +118,8 @@ def explain(
         if model is None:
             setting, examples = None, None if data is None else load_examples(data, count, registry)
         else:
-            if not (loading.get("weights") or any(t.reads_weights for t in theories.values())):
+            weighted = loading.get("weights") or split_model(model)[1]
+            if not (weighted or any(t.reads_weights for t in theories.values())):
                 model = _built_if_bare(model, registry)
             run: dict[str, Any] = {"seed": seed, "device": chosen, "batch_size": batch_size}
             setting = stack.enter_context(opened(model, data, n=count, **run, **loading))

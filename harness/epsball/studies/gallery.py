@@ -50,6 +50,8 @@ class Budgets:
 class Gallery(Report):
     """`figures()` has `examples`, `budgets`, `classes` and `surface`."""
 
+    _STEMS = "budgets", "surface"
+
     result: Result
     name: str
     class_names: Sequence[str]
@@ -59,6 +61,7 @@ class Gallery(Report):
     """The examples that are shown."""
     clean: list[Seen]
     attacked: list[Seen | None]
+    """Their breaks within the run's eps, whichever search found them."""
     magnify: float | None
     budgets: Budgets | None
     surface: Surface | None
@@ -73,8 +76,21 @@ class Gallery(Report):
         unit = 10.0 ** math.floor(math.log10(most)) / 2
         return float(f"{unit * (most // unit):.2g}")
 
+    @property
+    def missed(self) -> list[int]:
+        """The examples that the run left standing, and the other budgets broke within its eps."""
+        pairs, verdicts = zip(self.index, self.attacked, strict=True), self.result.record.verdicts
+        return sorted({number for number, seen in pairs if seen and verdicts[number] == "o"})
+
+    @property
+    def robust_accuracy(self) -> float | None:
+        """The run's, without the examples that it `missed`."""
+        own = self.result.robust_accuracy
+        return min(own, share(self._standing)) if own and self.missed else own
+
     def tables(self) -> list[Table]:
-        return [self._examples(), self._classes()]
+        budgets = [self._by_budget(self.budgets)] if self.budgets else []
+        return [self._examples(), *budgets, self._classes()]
 
     def figures(self) -> dict[str, Figure]:
         figures = {"examples": self._grid()}
@@ -87,8 +103,46 @@ class Gallery(Report):
         return figures
 
     def summary(self) -> dict[str, object]:
-        figures = self.result.record.model_dump(include={"clean_accuracy", "robust_accuracy"})
-        return figures | {"magnification": self.magnification} | super().summary()
+        own = {
+            "clean_accuracy": self.result.clean_accuracy,
+            "robust_accuracy": self.robust_accuracy,
+            "missed": self.missed,
+            "magnification": self.magnification,
+        }
+        return own | super().summary()
+
+    @property
+    def _broken(self) -> Tensor:
+        broken = self.result.broken.cpu().clone()
+        broken[self.missed] = True
+        return broken
+
+    @property
+    def _standing(self) -> Tensor:
+        return self.result.robust.cpu() & ~self._broken
+
+    @property
+    def _warning(self) -> str:
+        """For the end of a title."""
+        count = len(self.missed) * self.result.record.attacked
+        return f", with {count} break{'s' * (count > 1)} that the run missed" * bool(count)
+
+    def _correction(self) -> list[str]:
+        result = self.result
+        if not (self.missed and self.budgets and result.record.attacked):
+            return []
+        # Other draws may turn an example that is on the edge.
+        verb = "may be" if result.record.model.random else "is"
+        wrong = (
+            f"success rate {verb} too low"
+            if result.robust_accuracy is None
+            else f"robust accuracy of {result.robust_accuracy:.2%} {verb} too high"
+        )
+        return [
+            f"The run's {wrong}: within its eps, {self.budgets.search} broke examples that it had "
+            f"left ({', '.join(map(str, self.missed))}). They count as broken here, but only the "
+            "examples shown were attacked again. Evaluate again with that search."
+        ]
 
     def _label(self, place: int) -> str:
         return self.class_names[int(self.labels[self.index[place]])]
@@ -120,7 +174,7 @@ class Gallery(Report):
         ]
         rows = ["Clean", f"Change \N{MULTIPLICATION SIGN}{factor:g}", "Adversarial"]
         title = f"{self.name} under {search_name(self.result.record)}, {self.result.threat}"
-        return image_grid(title, rows, self._headers(), tiles)
+        return image_grid(title + self._warning, rows, self._headers(), tiles)
 
     def _ladder(self, budgets: Budgets) -> Figure:
         tiles = []
@@ -132,7 +186,7 @@ class Gallery(Report):
             tiles.append([self._tile(place, clean), *row])
         columns = ["Clean", *(f"eps {fraction(eps)}" for eps in budgets.breaks)]
         title = f"{self.name} under {budgets.search}, in {self.result.threat.norm}"
-        return image_grid(title, self._headers(), columns, tiles)
+        return image_grid(title + self._warning, self._headers(), columns, tiles)
 
     def _examples(self) -> Table:
         columns = [
@@ -151,22 +205,33 @@ class Gallery(Report):
                 rows[-1] += (
                     [self.class_names[seen.predicted], seen.confidence] if seen else [None] * 2
                 )
-            rows[-1].append(float(self.result.distance[number]) if self.attacked[place] else None)
-        notes = [f"Flag: {flag}" for flag in self.result.flags]
+            rows[-1].append(found.distance if (found := self.attacked[place]) else None)
+        notes = self._correction() + [f"Flag: {flag}" for flag in self.result.flags]
         return Table(
             "examples", f"{self.name} on {scope(self.result.record)}", columns, rows, notes
         )
+
+    def _by_budget(self, budgets: Budgets) -> Table:
+        columns = [Column("example", "Example", str), Column("label", "Label")]
+        columns += [Column(f"eps {eps}", f"eps {eps}") for eps in map(fraction, budgets.breaks)]
+        rows: list[list[Cell]] = []
+        for place, found in enumerate(zip(*budgets.breaks.values(), strict=True)):
+            classes = [self.class_names[seen.predicted] if seen else None for seen in found]
+            rows.append([self.index[place], self._label(place), *classes])
+        title = f"The class of each break under {budgets.search}, in {self.result.threat.norm}"
+        return Table("budgets", title, columns, rows)
 
     def _classes(self) -> Table:
         result, record = self.result, self.result.record
         targeted, labels = record.target is not None, self.labels
         correct = result.verdicts.cpu() != Verdict.MISCLASSIFIED
         tried = correct & (labels != result.target.cpu()) if result.target is not None else None
+        outcome = self._broken if targeted else self._standing
         rows: list[list[Cell]] = []
         for label in labels.unique().tolist():
             own = labels == label
             counted = own if tried is None else own & tried
-            held = (result.broken if targeted else result.robust).cpu()[counted]
+            held = outcome[counted]
             figure = share(held) if record.attacked and len(held) else None
             ends = (None, None) if figure is None else interval(figure, len(held))
             proven = (
@@ -189,7 +254,7 @@ class Gallery(Report):
         notes = [
             "The model is random, so each example counts by its majority."
         ] * record.model.random
-        return Table("classes", "By class", columns, rows, notes)
+        return Table("classes", f"By class{self._warning}", columns, rows, notes)
 
     def _class_bars(self) -> Figure:
         table = self._classes()
@@ -204,4 +269,4 @@ class Gallery(Report):
             kind: [None if row[3] is None else Bar(row[3], (row[4], row[5])) for row in rows],
             "Certified": [None if row[6] is None else Bar(row[6]) for row in rows],
         }
-        return accuracy_bars(title, [row[0] for row in rows], series, "Class")
+        return accuracy_bars(title + self._warning, [row[0] for row in rows], series, "Class")

@@ -29,6 +29,8 @@ class Seen:
     confidence: float | None
     """Its softmax probability, or a random model's mean one. None where there are only labels."""
     detected: bool = False
+    distance: float = 0.0
+    """Of a break, from its clean image."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 from epsball import options
 from epsball.errors import EpsballError
 from epsball.records.run import MethodRecord, RunRecord
+from epsball.records.training import TrainingFolder
 from epsball.studies.several import endings
 
 
@@ -23,10 +24,15 @@ def given_runs(runs: object) -> list[tuple[str | None, object]]:
 
 
 def model_choices(record: RunRecord, folder: Path | None) -> list[str]:
-    """For `told_apart`: the model's own name, then that of its weights, then its folder's."""
-    about = record.model
-    own = Path(about.weights).stem if about.weights else about.name
-    return [about.name, own, *(endings(folder) if folder else [])]
+    """For `told_apart`: the name that it was given, or else its weights'; then its folder's."""
+    about, spec = record.model, record.model.spec or ""
+    names = [about.name] * 2
+    if about.weights and about.name in (spec, Path(spec).name):
+        weights = Path(about.weights)
+        trained = weights == TrainingFolder(weights.parent).weights_path
+        own = weights.parent.name if trained else weights.stem
+        names = [own, f"{about.name}@{own}"]
+    return [*names, *(endings(folder) if folder else [])]
 
 
 def classifier(record: RunRecord) -> str:

@@ -3,7 +3,9 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from itertools import compress
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -21,7 +23,10 @@ from epsball.evaluation.stored import Reopened, is_run, read_run, reopened
 from epsball.goals import Goal, Targeted
 from epsball.loading.files import listed_classes
 from epsball.loading.folders import read_classes
+from epsball.options import check_keywords
 from epsball.reporting.report import Out, check_destination
+from epsball.studies import naming
+from epsball.studies.arguments import numbers
 from epsball.studies.gallery import Budgets, Gallery, search_name
 from epsball.studies.looking import Seen, see, surface
 from epsball.studies.several import several
@@ -35,6 +40,7 @@ FACTORS = 0.25, 0.5, 1, 2, 4
 """The budgets by default, as multiples of the run's."""
 REOPENING = "weights", "trust_code", "defenses", "device", "batch_size"
 SEARCHING = "attacks", "suite", "train_data", "progress"
+Breaks = list[Seen | None]
 
 
 def pictures(
@@ -42,8 +48,8 @@ def pictures(
     data: object = None,
     *,
     model: object = None,
-    examples: int | Sequence[int] = 6,
-    budgets: Sequence[float | str] | None = None,
+    examples: int | Iterable[int] = 6,
+    budgets: Iterable[float | str] | None = None,
     magnify: float | None = None,
     class_names: Sequence[str] | str | os.PathLike[str] | None = None,
     out: Out = None,
@@ -59,7 +65,8 @@ def pictures(
         examples: How many to show, with breaks of different classes first; or their numbers.
             The loss surface is around the first.
         budgets: The eps at which they are attacked again; by default from a quarter of the run's
-            to four times it. An empty list leaves that picture out.
+            to four times it. An empty list leaves that picture out. A break within the run's eps
+            counts against its figures.
         magnify: The factor on the perturbations; by default the largest round one that fits.
         class_names: In the order of the labels, or a file with one a line. By default the data's.
         out: A folder for the plots and the tables.
@@ -67,20 +74,23 @@ def pictures(
         settings: The keywords of `evaluate`. For a finished run, `attacks` or `suite` is the
             search at the other budgets, which is otherwise `standard`.
     """
-    _check(examples, budgets, magnify)
+    check_keywords(settings, pictures, evaluate)
+    chosen = examples if isinstance(examples, Integral) else numbers(examples)
+    budgets = None if budgets is None else numbers(budgets)
+    _check(chosen, budgets, magnify)
     names = (
         read_classes(Path(class_names))
         if isinstance(class_names, str | os.PathLike)
         else class_names
     )
-    check_destination(out, plot_format)
+    check_destination(out, plot_format, ["examples", "classes"], ["examples", "classes"])
     if is_run(source):
         if unused := [
             k for k, v in settings.items() if v is not None and k not in REOPENING + SEARCHING
         ]:
             raise EpsballError(f"A finished run is drawn as it is, so leave out {some(unused)}.")
         result = read_run(source)
-        name = result.record.model.name
+        name = naming.model_choices(result.record, None)[0]
     elif model is not None:
         raise EpsballError("model= (--model) is for a finished run, and this is a model already.")
     else:
@@ -97,23 +107,28 @@ def pictures(
             if result.labels is None
             else result.labels.cpu()
         )
-        index, names = _choose(result, labels, examples), _class_names(run, data, names)
+        index, names = _choose(result, labels, chosen), _class_names(run, data, names)
         x, goal = run.take(index)
         inputs, broken = result.adversarial_of(index).to(x), result.broken.cpu()[index].tolist()
         threat, smooth = result.threat, not run.subject.reading.labels
-        with blamed_on("the model"):
-            clean, attacked = see(run, x), _only(see(run, inputs), broken)
-            first = inputs[:1] if broken[0] else x[:1]
-            around = surface(run, x[:1], first, goal[:1]) if smooth and threat.eps else None
         rungs = _budgets(result, budgets, smooth or bool(settings.get("attacks")))
-        known = list(zip(result.distance.cpu()[index].tolist(), attacked, strict=True))
-        ladder = _climb(run, x, goal, rungs, known, settings) if rungs else None
+        with blamed_on("the model"):
+            clean = see(run, x)
+            known = _breaks(see(run, inputs), broken, result.distance.cpu()[index], threat.eps)
+        found = [known]
+        ladder = _climb(run, x, goal, rungs, found, settings) if rungs else None
+        attacked = _within(threat.eps, found) if ladder else known
+        if any(compress(attacked, result.certified.cpu()[index].tolist())):
+            raise EpsballError(f"A break at the other budgets refutes a certificate of {name}.")
+        with blamed_on("the model"):
+            first = attacked[0].image[None].to(x) if attacked[0] else x[:1]
+            around = surface(run, x[:1], first, goal[:1]) if smooth and threat.eps else None
     shown = index.tolist(), clean, attacked, magnify
     return Gallery(result, name, names, labels, *shown, ladder, around).save(out, plot_format)
 
 
 def _check(examples: object, budgets: object, magnify: object) -> None:
-    if isinstance(examples, Sequence | Tensor):
+    if isinstance(examples, Sequence):
         examples = len(examples)
     if max(counted("examples", examples) or 0, len(listed(budgets))) > MOST:
         raise EpsballError(f"A picture holds at most {MOST} examples and {MOST} budgets.")
@@ -123,14 +138,11 @@ def _check(examples: object, budgets: object, magnify: object) -> None:
 
 def _choose(result: Result, labels: Tensor, examples: Any) -> Tensor:
     if not isinstance(examples, Integral):
-        numbers = examples.tolist() if isinstance(examples, Tensor) else list(examples)
-        if not all(
-            isinstance(number, Integral) and 0 <= int(number) < result.n for number in numbers
-        ):
+        if not all(type(number) is int and 0 <= number < result.n for number in examples):
             raise EpsballError(
-                f"The examples are numbered from 0 to {result.n - 1}, not {numbers}."
+                f"The examples are numbered from 0 to {result.n - 1}, not {examples}."
             )
-        return torch.tensor(numbers, device="cpu")
+        return torch.tensor(examples, device="cpu")
     ranks, met = [], Counter[tuple[str, int]]()
     for number, kind in enumerate(zip(result.record.verdicts, labels.tolist(), strict=True)):
         ranks.append(("bcom".index(kind[0]), met[kind], number))
@@ -156,8 +168,20 @@ def _class_names(run: Reopened, data: object, given: Sequence[str] | None) -> li
     return list(map(str, next(fitting, range(classes))))
 
 
-def _only(seen: list[Seen], wanted: list[bool]) -> list[Seen | None]:
-    return [one if keep else None for one, keep in zip(seen, wanted, strict=True)]
+def _breaks(seen: list[Seen], broken: list[bool], distance: Tensor, eps: float) -> Breaks:
+    """What one search at `eps` found. Rounding must not take a distance past that."""
+    return [
+        replace(one, distance=min(eps, far)) if keep else None
+        for one, keep, far in zip(seen, broken, distance.tolist(), strict=True)
+    ]
+
+
+def _within(eps: float, searches: list[Breaks]) -> Breaks:
+    """Each example's break within `eps`, from the first of the searches that has one."""
+    return [
+        next((seen for seen in own if seen and seen.distance <= eps), None)
+        for own in zip(*searches, strict=True)
+    ]
 
 
 def _budgets(result: Result, given: Sequence[float | str] | None, searchable: bool) -> list[float]:
@@ -178,11 +202,11 @@ def _climb(
     x: Tensor,
     goal: Goal,
     budgets: list[float],
-    known: list[tuple[float, Seen | None]],
+    searches: list[Breaks],
     settings: dict[str, Any],
 ) -> Budgets:
-    """Attacks the examples at each budget. Where that finds no break, a known one stands."""
-    record, breaks = run.result.record, {}
+    """Attacks the examples at each budget. Adds to `searches`, whose breaks all count."""
+    record, own = run.result.record, {}
     keywords = run.keywords | {key: settings[key] for key in SEARCHING if key in settings}
     keywords["train_data"] = keywords.get("train_data") or record.data.name
     target = goal.targets if isinstance(goal, Targeted) else None
@@ -191,8 +215,8 @@ def _climb(
             data=(x, goal.labels), norm=record.threat.norm, eps=eps, target=target, **keywords
         )
         with blamed_on("the model"):
-            fresh = _only(see(run, found.adversarial), found.broken.tolist())
-        pairs = zip(fresh, known, strict=True)
-        breaks[eps] = [new or (old if distance <= eps else None) for new, (distance, old) in pairs]
-        known = [(eps, new) if new else old for new, old in zip(breaks[eps], known, strict=True)]
+            seen = see(run, found.adversarial)
+        own[eps] = _breaks(seen, found.broken.tolist(), found.distance, eps)
+    searches += own.values()
+    breaks = {eps: _within(eps, [own[eps], *searches]) for eps in budgets}
     return Budgets(search_name(found.record), breaks)

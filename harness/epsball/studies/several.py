@@ -8,11 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from epsball import options
-from epsball.errors import EpsballError, unknown
+from epsball.errors import EpsballError
+from epsball.loading.specs import check_own, split_model
 
-OWN = ("name", "weights", "weights_key", "mean", "std", "output", "threshold")
-"""What one model among several may set for itself."""
 DEEPEST = 8
 """The most parts of a path that go into the name of some weights."""
 
@@ -30,7 +28,7 @@ def several(models: object, **shared: Any) -> list[Named]:
     """One model, a list of them, or a dict from names to them.
 
     Each is what `evaluate` takes, or `MODEL@WEIGHTS`, or `MODEL@WEIGHTS,option=value` with the
-    options in `OWN`, or a pair of a model and a dict of those options.
+    options in `specs.OWN`, or a pair of a model and a dict of those options.
     """
     if isinstance(models, Mapping):
         given = [_own(model, {"name": str(name)}) for name, model in models.items()]
@@ -95,40 +93,9 @@ def _is_pair(model: object) -> bool:
 
 
 def _own(model: Any, fixed: dict[str, Any]) -> tuple[object, dict[str, Any]]:
-    own: dict[str, Any] = {}
-    if _is_pair(model):
-        model, own = model[0], dict(model[1])
-    elif isinstance(model, str):
-        model, own = _split(model)
-    for key in own.keys() - set(OWN):
-        raise unknown("option of a model,", str(key), OWN)
+    model, own = (model[0], dict(model[1])) if _is_pair(model) else split_model(model)
+    check_own(own)
     return model, own | fixed
-
-
-def _split(spec: str) -> tuple[str, dict[str, Any]]:
-    """A path may hold `@`, `,` or `=` itself, so whatever exists is taken as a path."""
-    exists = os.path.exists
-    parts = re.finditer(r"@[^@:/\\]*", spec)
-    marks = [part.start() for part in parts if not exists(spec[: part.end()])]
-    if not marks or exists(spec):
-        return spec, {}
-    model, rest = spec[: marks[0]], spec[marks[0] + 1 :]
-    if not model or not rest.strip():
-        raise EpsballError(f"Write {spec!r} as MODEL@WEIGHTS.")
-    if exists(rest):
-        return model, {"weights": rest}
-    bare = rest.partition("=")[0].strip().replace("-", "_") not in OWN
-    own: dict[str, Any] = options.split(f"{model.partition(':')[0]}:{'weights=' * bare}{rest}")[1]
-    try:
-        for key in own.keys() & {"mean", "std"}:
-            own[key] = [options.number(part) for part in options.pieces(own[key])]
-        if "threshold" in own:
-            own["threshold"] = options.number(own["threshold"])
-    except ValueError as error:
-        raise EpsballError(f"In {spec!r}, {error}.") from None
-    if "weights" in own:
-        own["weights"] = os.path.expanduser(own["weights"])  # noqa: PTH111
-    return model, own
 
 
 def _names(model: object, keywords: dict[str, Any]) -> list[str]:

@@ -18,7 +18,14 @@ from epsball.registry import Registry
 from epsball.reporting.report import Out, check_destination
 from epsball.studies.corruption_scoring import convened
 from epsball.studies.several import Named, folder_name
-from epsball.studies.shift_domains import Domain, Loader, capacity, check_together, mixture
+from epsball.studies.shift_domains import (
+    Domain,
+    Loader,
+    capacity,
+    check_together,
+    mixture,
+    unlearnt,
+)
 from epsball.studies.shift_report import ShiftReport
 from epsball.training import train as training
 from epsball.training.reading import RecipeSource, read_recipe
@@ -72,8 +79,9 @@ def shift(
     learnt = Loader("train", data, data, registry).domains(train)
     tested = Loader("test", data if test_data is None else test_data, data, registry).domains(test)
     check_together(learnt, tested)
-    seen = [domain.name for domain in tested if any(map(domain.overlaps, learnt))]
-    if len(seen) == len(tested):
+    tested = [domain.first(n) for domain in tested]
+    fresh = unlearnt(learnt, tested)
+    if all(any(map(domain.overlaps, learnt)) for domain in tested):
         raise EpsballError("Every test domain is a training domain too. Add one that is unseen.")
     mixtures = {f"all {len(learnt)} domains" if learnt[1:] else learnt[0].name: learnt}
     mixtures |= {domain.name: [domain] for domain in learnt[: ALONE[alone]]}
@@ -83,7 +91,7 @@ def shift(
     size = checked.n or size
     threat = choose_threat(checked.norm, checked.eps, learnt[0].examples.dataset)
     changes |= {"n": None, "norm": str(threat.norm), "eps": threat.eps}
-    folder, runs = check_destination(out, plot_format), {}
+    folder, runs = check_destination(out, plot_format, ["shift", "worst"], ["shift"]), {}
     for place, (name, domains) in enumerate(mixtures.items()):
         runs[name] = training.train(
             recipe,
@@ -96,10 +104,13 @@ def shift(
         )
     settings = {"device": device, "seed": checked.seed}
     models = [Named(name, run.model, settings) for name, run in runs.items()]
-    correct = {domain.name: _scored(models, domain, n, checked.seed) for domain in tested}
+    masks = list(zip(tested, fresh, strict=True))
+    correct = {domain.name: _scored(models, domain, checked.seed)[:, own] for domain, own in masks}
+    repeats = {domain.name: int((~own).sum()) for domain, own in masks if not own.all()}
+    seen = [[d.name for d in tested if any(map(d.overlaps, own))] for own in mixtures.values()]
     corrupted = any(domain.corruption for domain in (*learnt, *tested))
     names = [domain.name for domain in learnt]
-    report = ShiftReport(runs, correct, names, seen, size - checked.validation, corrupted)
+    report = ShiftReport(runs, correct, names, seen, size - checked.validation, corrupted, repeats)
     return report.save(out, plot_format)
 
 
@@ -109,9 +120,8 @@ def _tell(
     progress(Progress((place + run.done / run.total) / runs, None, f"training on {name}"))
 
 
-def _scored(models: Sequence[Named], domain: Domain, n: int | None, seed: int) -> Marks:
-    examples = replace(domain.examples, n=min(n or len(domain.examples), len(domain.examples)))
-    shards = replace(domain, examples=examples).shards(seeds.derive(seed, "test"))
+def _scored(models: Sequence[Named], domain: Domain, seed: int) -> Marks:
+    examples, shards = domain.examples, domain.shards(seeds.derive(seed, "test"))
     sized = [replace(model, keywords=model.keywords | {"n": len(examples)}) for model in models]
     with convened(sized, examples.source, Defenses([])) as panel:
         examples.check_classes(panel.subjects[0].classes)

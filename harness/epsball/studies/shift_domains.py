@@ -3,16 +3,19 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from epsball import options, seeds
 from epsball.corruption import SEVERITIES, Corruption
 from epsball.errors import EpsballError, some
 from epsball.evaluation.setting import default_shard_size
+from epsball.loading.apart import fingerprints
 from epsball.loading.examples import Examples, load_examples
 from epsball.loading.files import names_files
 from epsball.methods import Dataset
@@ -20,8 +23,8 @@ from epsball.registry import Registry
 from epsball.studies.corruption_sources import registered, resolve_corruption
 
 CLEAN = "clean"
-PROBE = 16
-"""How many of their first images tell two sets of examples apart."""
+NATURAL_SHARE, NATURAL_COUNT = 0.02, 2
+"""Real data sets have some test images among their training images, but no more than either."""
 Split = Literal["train", "test"]
 
 
@@ -39,6 +42,11 @@ class Domain:
         same = self.data is other.data or (paths and _place(self.data) == _place(other.data))
         shared = not self.corruption or set(self.severities) & set(other.severities)
         return same and self.corruption == other.corruption and bool(shared)
+
+    def first(self, n: int | None) -> "Domain":
+        """With at most `n` examples."""
+        size = len(self.examples)
+        return replace(self, examples=replace(self.examples, n=min(n or size, size)))
 
     def shards(self, seed: int, chosen: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         """Its examples, or those that a mask has `chosen`. Each gets one of its severities."""
@@ -128,8 +136,8 @@ class Loader:
 
 
 def check_together(train: Sequence[Domain], test: Sequence[Domain]) -> None:
-    """Refuses domains that one model cannot serve, and test images that are training images."""
-    probes = [(domain, domain.examples.take(0, PROBE)[0].cpu()) for domain in (*train, *test)]
+    """Refuses domains that one model cannot serve."""
+    probes = [(domain, domain.examples.take(0, 1)[0].cpu()) for domain in (*train, *test)]
     first, shape = train[0], tuple(probes[0][1].shape[1:])
     for domain, x in probes:
         if x.shape[1:] != shape:
@@ -148,13 +156,26 @@ def check_together(train: Sequence[Domain], test: Sequence[Domain]) -> None:
                 f"{worded[0][0]} and {name} differ in their classes ({some(sorted(odd))}), so "
                 "their labels would too. List all classes in a classes.txt with each."
             )
-    for learnt, x in probes[: len(train)]:
-        for tested, other in probes[len(train) :]:
-            if torch.equal(x[: len(other)], other[: len(x)].to(x)):
-                raise EpsballError(
-                    f"{tested.name} would be tested on the images that {learnt.name} trains on. "
-                    "Use data with a test split, or give other images (--test-dataset)."
-                )
+
+
+def unlearnt(train: Sequence[Domain], test: Sequence[Domain]) -> list[NDArray[np.bool_]]:
+    """For each test domain, which images are in no training domain. Many that are, are refused."""
+    sources = {id(domain.examples): domain for domain in reversed(train)}
+    learnt = {key: d.name for d in sources.values() for key in fingerprints(d.examples)}
+    found: dict[tuple[int, int], list[str | None]] = {}
+    masks = []
+    for domain in test:
+        if (key := (id(domain.examples.source), len(domain.examples))) not in found:
+            found[key] = list(map(learnt.get, fingerprints(domain.examples)))
+        owners, n = Counter(name for name in found[key] if name is not None), len(found[key])
+        if (shared := owners.total()) == n or shared > max(NATURAL_COUNT, NATURAL_SHARE * n):
+            raise EpsballError(
+                f"Of the {n:,} test images of {domain.name}, {shared:,} are images that "
+                f"{owners.most_common(1)[0][0]} trains on. Use data with a test split, or give "
+                "other images (--test-dataset)."
+            )
+        masks.append(np.array([name is None for name in found[key]]))
+    return masks
 
 
 def capacity(domains: Sequence[Domain]) -> int:

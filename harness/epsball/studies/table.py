@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from epsball.errors import EpsballError
 from epsball.evaluation.result import Result
+from epsball.evaluation.stored import finished_folder
 from epsball.intervals import interval
 from epsball.loading.citations import Library
-from epsball.records.files import write_atomically
-from epsball.records.folder import RunFolder
 from epsball.records.run import RunRecord
 from epsball.registry import Registry
 from epsball.reporting import paragraph
@@ -28,6 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 STYLES = {"text": paragraph.plain, "markdown": paragraph.markdown, "latex": paragraph.latex}
+TEXTS = "runs.tex", "epsball.bib", "methods.md", "methods.tex"
 COLUMNS = (
     Column("model", "Model"),
     Column("data", "Data"),
@@ -75,7 +74,8 @@ class RunTable(Report):
         facts = [SHARED[key].format(value) for key, value in shared.items() if value is not None]
         hidden = shared.keys() | {key for key, seen in values.items() if seen == {None}}
         columns = [c._replace(shown=c.shown and c.key not in hidden) for c in COLUMNS]
-        title = f"Robustness {', '.join(facts)}".strip()
+        subject = facts.pop(0) if "data" in shared else f"of {len(rows)} runs"
+        title = ", ".join([f"Robustness {subject}", *facts])
         cells = [[row[column.key] for column in COLUMNS] for row in rows]
         return [Table("runs", title, columns, cells)]
 
@@ -83,7 +83,16 @@ class RunTable(Report):
         return self.tables()[0].markdown()
 
     def latex(self) -> str:
-        return self.tables()[0].latex()
+        """Where the columns would not fit across a page, the settings become headings."""
+        if (main := self.tables()[0]).fits_a_page:
+            return main.latex()
+        moved = {*SHARED, "flags"}
+        columns = [c._replace(shown=c.shown and c.key not in moved) for c in main.columns]
+        flags = [row["flags"] and f" (flagged: {row['flags']})" for row in self._rows()]
+        names = [f"{name}{flag or ''}" for name, flag in zip(self.names, flags, strict=True)]
+        rows = [[name, *row[1:]] for name, row in zip(names, main.rows, strict=True)]
+        headings = [", ".join(facts) for facts in self._settings()]
+        return replace(main, columns=columns, rows=rows).latex(headings if any(headings) else ())
 
     def csv(self) -> str:
         return self.tables()[0].csv()
@@ -99,9 +108,7 @@ class RunTable(Report):
         return "\n".join(map(paragraph.bibtex, paragraph.cited_in(self._paragraphs)))
 
     def figures(self) -> dict[str, Figure]:
-        main, rows = self.tables()[0], self._rows()
-        telling = [c.key for c in main.columns if c.shown and c.key in SHARED]
-        facts = [[SHARED[k].format(row[k]) for k in telling if row[k] is not None] for row in rows]
+        main, facts = self.tables()[0], self._settings()
         labels = ["\n".join([name, *own]) for name, own in zip(self.names, facts, strict=True)]
         headlines = list(map(_headline, self.records))
         series: dict[str, Sequence[Bar | None]] = {
@@ -120,22 +127,21 @@ class RunTable(Report):
     def summary(self) -> dict[str, object]:
         return super().summary() | {"methods": self.methods(), "bibtex": self.bibtex()}
 
-    def save(self, out: Out, plot_format: str = "png") -> Self:
-        """Also writes the table as LaTeX, the methods as Markdown and LaTeX, and the BibTeX."""
-        if out is not None:
-            super().save(out, plot_format)
-            texts = {"runs.tex": self.latex(), "epsball.bib": self.bibtex()}
-            texts |= {"methods.md": self.methods("markdown"), "methods.tex": self.methods("latex")}
-            for name, content in texts.items():
-                write_atomically(Path(out, name), content)
-        return self
-
     def show(self) -> None:
         super().show()
         print(f"\n{self.methods()}", end="")
 
     def _repr_html_(self) -> str:
         return replace(self.tables()[0], notes=self.methods().split("\n\n")).html()
+
+    def _texts(self) -> dict[str, str]:
+        contents = self.latex(), self.bibtex(), self.methods("markdown"), self.methods("latex")
+        return dict(zip(TEXTS, contents, strict=True))
+
+    def _settings(self) -> list[list[str]]:
+        """For each run, in words, the settings in which the runs differ."""
+        keys = [c.key for c in self.tables()[0].columns if c.shown and c.key in SHARED]
+        return [[SHARED[k].format(r[k]) for k in keys if r[k] is not None] for r in self._rows()]
 
     def _rows(self) -> list[dict[str, Cell]]:
         records = self.records
@@ -156,7 +162,7 @@ def table(runs: object, *, out: Out = None, plot_format: str = "png") -> RunTabl
     """
     given = naming.given_runs(runs)
     records, folders = zip(*(_read(run) for _, run in given), strict=True)
-    check_destination(out, plot_format)
+    check_destination(out, plot_format, ["runs"], ["runs"], TEXTS)
     names = _model_names([name for name, _ in given], list(records), list(folders))
     written = paragraph.paragraphs(list(zip(names, records, strict=True)), Library(Registry()))
     return RunTable(names, list(records), written).save(out, plot_format)
@@ -165,9 +171,7 @@ def table(runs: object, *, out: Out = None, plot_format: str = "png") -> RunTabl
 def _read(run: object) -> tuple[RunRecord, Path | None]:
     if isinstance(run, Result):
         return run.record, run.folder
-    if not isinstance(run, str | os.PathLike):
-        raise EpsballError(f"A run is a folder or a Result, not {type(run).__name__}.")
-    return RunFolder(Path(run)).read_record(), Path(run)
+    return (folder := finished_folder(run)).read_record(), folder.path
 
 
 def _model_names(

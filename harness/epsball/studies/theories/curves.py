@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from epsball.records.plots import MARKERS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.text import Text
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -29,13 +31,31 @@ def lines(axes: Axes, rows: Rows, x: str, labels: Mapping[str, str], scale: floa
     axes.grid(visible=True)
 
 
-def logarithmic(axes: Axes, which: str) -> None:
-    """Makes `x`, `y` or `xy` logarithmic, with plain numbers, since the style has no formulas."""
-    axes.set(**{f"{name}scale": "log" for name in which})
-    for name in which:
-        axis = getattr(axes, f"{name}axis")
-        axis.set_major_formatter("{x:g}")
-        axis.set_minor_formatter("")
+def label_points(axes: Axes, labels: Sequence[tuple[str, float, float]]) -> None:
+    """Writes each text in the nearest free place beside its point. Call it when all is drawn."""
+    from matplotlib.transforms import Bbox
+
+    axes.figure.canvas.figure.draw_without_rendering()
+    frame, scale = axes.get_window_extent(), axes.figure.dpi / 72
+    centres = axes.transData.transform([point for _, *point in labels])
+    taken = [Bbox([centre, centre]).padded(3 * scale) for centre in centres]
+
+    def faults(label: Text, own: np.ndarray, rise: int, right: int, up: int) -> tuple[bool, bool]:
+        """Moves the label. Whether it is then in the way, and whether nearer to another point."""
+        sides = {"ha": "left" if right > 0 else "right", "va": "bottom" if up > 0 else "top"}
+        label.set(position=(4 * right, rise * up), **sides)
+        corners = (box := label.get_window_extent()).corners()
+        gaps = np.linalg.norm(np.array([own, *centres]) - corners.mean(0), axis=1)
+        return box.count_overlaps(taken) > 0 or frame.count_contains(corners) < 4, gaps[
+            0
+        ] > gaps.min()
+
+    places = list(product(range(4, 44, 10), (1, -1), (1, -1)))
+    for (words, x, y), own in zip(labels, centres, strict=True):
+        label = axes.annotate(words, (x, y), (0, 0), textcoords="offset points", in_layout=False)
+        found = [faults(label, own, *place) for place in places]
+        faults(label, own, *places[found.index(min(found))])
+        taken.append(label.get_window_extent())
 
 
 def whiskers(rows: Rows, key: str) -> np.ndarray:

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from epsball import seeds
 from epsball.options import Count
-from epsball.records.files import write_atomically
 from epsball.records.plots import COLUMN, drawing
+from epsball.records.written import check_free, write_files
 from epsball.reporting.tables import PERCENT, Cell, Column, Table
 from epsball.studies.theories.curves import column, whiskers
 from epsball.studies.theories.lab import LISTED, Finding, Lab, Pace
@@ -44,6 +44,8 @@ SHOWN, LONGEST_NAME = 6, 10
 class Features(Trains):
     """Builds data sets from the model's features, trains on each, and tests on real data."""
 
+    stem = "features"
+
     sets: Annotated[tuple[Kind, ...], LISTED, Field(min_length=1)] = ("random", "shifted")
     """The non-robust two want an undefended model, and `robust` a robust one."""
     controls: bool = True
@@ -56,6 +58,8 @@ class Features(Trains):
         classes, threat = lab.subject.classes, lab.threat(preferred=L2)
         school = School(self, lab, threat, [self.defense])
         x, y, kinds = school.x, school.y, list(dict.fromkeys(self.sets))
+        if school.folder:
+            check_free(school.folder, [f"{kind}.npz" for kind in kinds], "features.json")
         teacher = Teacher(lab, x[:2], school.mixed_precision)
         if "robust" in kinds:
             teacher.last_layer()
@@ -72,7 +76,7 @@ class Features(Trains):
                 rows.append([f"{kind}-control", teacher.agreement(x, new), *scores])
             images = self._built(kind, teacher, x, new, threat, building)
             if school.folder:
-                write_atomically(school.folder / f"{kind}.npz", _archive(images, new))
+                write_files(school.folder, {f"{kind}.npz": _archive(images, new)})
             agreement = teacher.agreement(images, new)
             if kind != "robust" and agreement < CONVINCED:
                 notes.append(f"Only {agreement:.0%} of {kind} reached its label. Raise eps.")

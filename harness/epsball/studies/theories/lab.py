@@ -164,6 +164,8 @@ class Lab:
 class Theory(Options, ABC):
     """Experiments on one account of adversarial examples. Its fields are its options."""
 
+    stem: ClassVar[str]
+    """The name of a table, and of a plot, that it always gives."""
     reads_weights: ClassVar[bool] = True
     """Whether it studies the model as trained. If not, a bare architecture will do."""
 

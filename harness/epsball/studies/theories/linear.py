@@ -14,12 +14,14 @@ from torch import Tensor, nn
 
 from epsball import seeds
 from epsball.ascent import Objective, Slope, Steepest, ascend
+from epsball.evaluation.referee import FRESH_DRAWS
+from epsball.evaluation.search import DEFAULT_DRAWS
 from epsball.evaluation.setting import opened
 from epsball.goals import Untargeted
 from epsball.options import Count, Positive, fraction
 from epsball.records.plots import COLUMN, drawing
 from epsball.reporting.tables import SHORT, WHOLE, Column, Table
-from epsball.studies.theories.curves import column, lines, logarithmic
+from epsball.studies.theories.curves import column, lines
 from epsball.studies.theories.lab import LISTED, Finding, Inapplicable, Lab, Pace, Theory, strides
 from epsball.target.counted import Target
 from epsball.target.engines import Engines
@@ -44,11 +46,17 @@ LEGEND = (
     "and in the box is the same prediction once the step is cut to [0, 1]. Noise is the root mean "
     "square change from a random step, and the cosine compares the gradients at its two ends."
 )
+RANDOM = (
+    f"The model is random. A gradient is the mean of {DEFAULT_DRAWS} draws and a loss of "
+    f"{FRESH_DRAWS} others, and many steps is their last iterate."
+)
 
 
 @dataclass(frozen=True)
 class Linear(Theory):
     """Compares the rise in loss that the gradient predicts with the rise that steps achieve."""
+
+    stem = "linear"
 
     steps: Count = 10
     budgets: Annotated[tuple[Positive, ...], LISTED, Field(min_length=1)] | None = None
@@ -97,7 +105,7 @@ class Linear(Theory):
         model.settle()
         notes = [LEGEND, *subject.findings.flags.values()]
         if subject.random:
-            notes.append("The model is random, and each figure rests on single draws of it.")
+            notes.append(RANDOM)
         by_budget = Table(
             "linear",
             f"Linear hypothesis: mean rise in loss, {name}, {threat.norm}, n = {len(examples):,}",
@@ -152,21 +160,31 @@ def _rises(
     goal, region, rows = Untargeted(y), threat.around(x), torch.arange(len(x), device=x.device)
     order = torch.empty_like(x).flatten(1).uniform_(generator=generator).argsort(1)
     mask = (order < size).view_as(x)
-    objective = _Masked(model.objective(lambda logits, rows: goal[rows].loss(logits)), mask)
+    draws = DEFAULT_DRAWS if model.random else 1
+    objective = _Masked(model.objective(lambda logits, rows: goal[rows].loss(logits), draws), mask)
+
+    def loss(point: Tensor) -> Tensor:
+        # Every point gets the same draws, so that their luck cancels in a rise.
+        with model.same_draws():
+            count = FRESH_DRAWS if model.random else 1
+            return torch.stack([goal.loss(model(point)) for _ in range(count)]).mean(0)
+
     here = objective.slope(x, rows)
+    start = loss(x) if model.random else here.loss
     stepped = ascend(objective, region, x, Steepest(threat.eps), 1)[0]
-    highest = _Highest(goal, here.loss)
+    highest = _Highest(goal, start)
     last = ascend(objective, region, x, strides(threat, steps), steps, highest)[0]
-    highest.see(last, model(last))
+    # The highest of a random model's losses would be its luckiest draw.
+    reached = loss(last) if model.random else torch.maximum(highest.loss, loss(last))
     direction = threat.norm.steepest(torch.empty_like(x).normal_(generator=generator) * mask)
-    there = objective.slope(region.project_(x + threat.eps * direction), rows)
+    there = objective.slope(noisy := region.project_(x + threat.eps * direction), rows)
     before, after = (slope.gradient.flatten(1).double() for slope in (here, there))
     measures = (
         threat.eps * threat.norm.dual(here.gradient),
         (here.gradient * (stepped - x)).flatten(1).sum(1),
-        goal.loss(model(stepped)) - here.loss,
-        highest.loss - here.loss,
-        (there.loss - here.loss).square(),
+        loss(stepped) - start,
+        reached - start,
+        ((loss(noisy) if model.random else there.loss) - start).square(),
         torch.cosine_similarity(before, after, eps=1e-100),
     )
     return torch.stack([measure.double() for measure in measures], 1)
@@ -203,7 +221,7 @@ def _draw(by_budget: Table, by_size: Table, threat: Threat, name: str) -> Figure
         panels = (left, by_budget, "eps", fraction), (right, by_size, "dimension", WHOLE)
         for axes, table, key, write in panels:
             lines(axes, table.records(), key, DRAWN)
-            logarithmic(axes, "xy")
+            axes.set(xscale="log", yscale="log")
             ticks = column(table.records(), key)[:: 1 + len(table.rows) // 7].tolist()
             axes.set_xticks(ticks, map(write, ticks))
             axes.set_xticks([], minor=True)

@@ -15,7 +15,7 @@ from epsball import seeds
 from epsball.options import Count, Positive
 from epsball.records.plots import COLUMN, drawing
 from epsball.reporting.tables import PERCENT, SHORT, Cell, Column, Table
-from epsball.studies.theories.curves import lines, logarithmic
+from epsball.studies.theories.curves import lines
 from epsball.studies.theories.lab import LISTED, Finding, Inapplicable, Lab, Pace, Theory
 from epsball.target.counted import Target
 from epsball.target.engines import Engines
@@ -43,6 +43,8 @@ COLUMNS = (
 @dataclass(frozen=True)
 class Tilting(Theory):
     """Fits a line between two classes at each weight decay, and measures how far it leans."""
+
+    stem = "tilting"
 
     classes: Annotated[tuple[Label, Label], LISTED] | None = None
     """By default the two commonest."""
@@ -186,8 +188,7 @@ def _draw(table: Table) -> Figure:
             if model and isinstance(value := model[key], float):
                 label = f"{what} of the model"
                 axes.axhline(scale * value, color="black", linestyle="--", linewidth=1, label=label)
-            logarithmic(axes, "x")
-            axes.set(xlabel="Weight decay")
+            axes.set(xscale="log", xlabel="Weight decay")
             axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.25), ncols=2, frameon=False)
         left.set(ylabel="Angle of the tilt (degrees)", yticks=range(0, 91, 15))
         right.set(ylabel="Share (%)", ylim=(-4, 104))

@@ -14,7 +14,7 @@ from epsball.limits import Limit
 from epsball.options import Count, NonNegative, Positive, fraction
 from epsball.records.plots import COLUMN, MARKERS, drawing
 from epsball.reporting.tables import Cell, Column, Table
-from epsball.studies.theories.curves import column, whiskers
+from epsball.studies.theories.curves import column, label_points, whiskers
 from epsball.studies.theories.lab import LISTED, Finding, Lab, Pace
 from epsball.studies.theories.students import SCORES, School, Trains
 from epsball.studies.theories.tsipras import Distribution
@@ -32,6 +32,7 @@ SEPARATION = 3
 class TradeOff(Trains):
     """Shows the trade-off where it is provable, and trains for more and more robustness."""
 
+    stem = "tsipras"
     reads_weights: ClassVar[bool] = False
 
     p: Annotated[Positive, Field(ge=0.5, lt=1)] = 0.95
@@ -75,19 +76,18 @@ def _draw(table: Table, threat: Threat) -> Figure:
     defenses = list(dict.fromkeys(str(row["defense"]) for row in records))
     with drawing(COLUMN, 2.7) as figure:
         axes = figure.subplots()
+        labels: list[tuple[str, float, float]] = []
         for place, defense in enumerate(defenses):
             rows = [row for row in records if row["defense"] == defense]
             clean, robust = (column(rows, f"{kind}_accuracy", 100) for kind in ("clean", "robust"))
             errors = whiskers(rows, "robust_accuracy"), whiskers(rows, "clean_accuracy")
             marker = MARKERS[place % len(MARKERS)]
             axes.errorbar(clean, robust, *errors, marker=marker, elinewidth=0.6, label=defense)
-            for eps, *point in zip(column(rows, "train_eps"), clean, robust, strict=True):
-                axes.annotate(
-                    fraction(eps), (point[0], point[1]), (4, 4), textcoords="offset points"
-                )
+            labels += zip(map(fraction, column(rows, "train_eps")), clean, robust, strict=True)
         axes.set(xlabel="Clean accuracy (%)", ylabel=f"Robust accuracy at {threat} (%)")
         axes.set_title(f"{table.title}, by training eps", wrap=True)
         axes.margins(0.1)
         axes.grid()
         axes.legend()
+        label_points(axes, labels)
     return figure
