@@ -4,9 +4,12 @@ import json
 
 import pytest
 import torch
+from PIL import Image
 
 from epsball import EpsballError, load_data
 from epsball.compat import AutoAttack, benchmark
+from epsball.loading.examples import load_examples
+from epsball.registry import Registry
 from epsball_plugins.suites import autoattack
 from specimens import evaluate, labelled, linear
 
@@ -70,3 +73,16 @@ def test_benchmark_returns_both_accuracies_and_updates_its_file(tmp_path, monkey
 def test_what_cannot_be_honoured_is_refused_by_name(call, name):
     with pytest.raises(EpsballError, match=f"cannot honour {name}"):
         call()
+
+
+def test_benchmark_reads_robustbenchs_own_imagenet_images(tmp_path):
+    (tmp_path / "val").mkdir()
+    spec = f"imagenet:root={tmp_path},subset=robustbench"
+    path, label = load_examples(spec, None, Registry()).source.files[0]
+    path.parent.mkdir()
+    Image.new("RGB", (8, 8)).save(path, "JPEG")
+    layer = torch.nn.Linear(3, 1000)
+    layer.bias.data[label] = 100
+    model = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), layer)
+    settings = {"data_dir": tmp_path, "preprocessing": "Res224", "eps": 0, "suite": "standard"}
+    assert benchmark(model, 1, "imagenet", **settings) == (1, 1)

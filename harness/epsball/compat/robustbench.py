@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,11 @@ from PIL import Image
 
 from epsball.compat.autoattack import AutoAttack, refuse
 from epsball.errors import EpsballError, brief, unknown
+from epsball.loading.examples import load_examples
 from epsball.loading.public import load_data
 from epsball.options import written
 from epsball.records.files import write_atomically
+from epsball.registry import Registry
 
 USUAL_DATA_DIR = "./data"
 Preprocessing = Callable[[Image.Image], Any]
@@ -102,7 +103,8 @@ def _data(name: str, n: int, folder: Path, transform: Preprocessing | None) -> o
     if name == "imagenet":
         if transform is None:
             raise EpsballError("Give ImageNet's preprocessing, such as 'Res256Crop224'.")
-        return _Preprocessed(_imagenet_subset(folder / "val"), transform)
+        subset = written(name, {"root": folder, "subset": "robustbench"})
+        return _Preprocessed(load_examples(subset, None, Registry()).source.files, transform)
     usual = folder == Path(USUAL_DATA_DIR) and not folder.exists()
     spec = written(name, {"root": None if usual else folder})
     if transform is None:
@@ -112,19 +114,6 @@ def _data(name: str, n: int, folder: Path, transform: Preprocessing | None) -> o
     x, y = load_data(spec, n)
     images = map(to_pil_image, (x * 255).round().byte())
     return _Preprocessed(list(zip(images, y, strict=True)), transform)
-
-
-def _imagenet_subset(folder: Path) -> list[tuple[Path, int]]:
-    """RobustBench's own 5,000 images, from the lists in its package."""
-    if (package := find_spec("robustbench")) is None:
-        refuse(
-            "dataset='imagenet'",
-            "the list of its 5,000 images comes with: pip install 'epsball[robustbench]'",
-        )
-    lists = Path(str(package.origin)).with_name("helper_files")
-    labels = json.loads((lists / "imagenet_class_to_id_map.json").read_bytes())
-    names = (lists / "imagenet_test_image_ids.txt").read_text().split()
-    return [(folder / name, labels[name.partition("/")[0]]) for name in names]
 
 
 def _transform(preprocessing: str | Preprocessing | None) -> Preprocessing | None:
