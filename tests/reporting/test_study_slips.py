@@ -90,3 +90,15 @@ def test_severities_may_be_an_array():
     found = epsball.corruptions(MODEL, wrong, corruptions="contrast", severities=np.arange(1, 3))
     assert found.record.source.severities == [1, 2]
     assert found.summary()["notes"][-1].endswith("mean and std.")
+
+
+@pytest.mark.parametrize("ending", ["", "@name=mine", "@w.pt,name=mine"])
+def test_a_strangers_record_runs_no_code_however_it_spells_its_model(tmp_path, ending):
+    (code := tmp_path / "theirs.py").write_text("open(__file__ + '.ran', 'w')\ndef build(): ...")
+    run = epsball.evaluate("mnist-robust", n=2, attacks="fgsm", out=tmp_path / "run")
+    run.record.model.spec = f"{code}:build{ending}"
+    run.record.save(run.folder / "record.json")
+    for study in (epsball.pictures, epsball.verify):
+        with pytest.raises(EpsballError, match="--trust-code"):
+            study(run.folder)
+    assert not list(tmp_path.glob("*.ran"))

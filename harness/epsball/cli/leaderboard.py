@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option, Typer
 
 from epsball import board as boards
 from epsball.cli.evaluate import keywords, taking
+from epsball.cli.once import EachOptionOnce
 from epsball.cli.output import AsJson, chatter_to_stderr, say, say_json
 from epsball.errors import some
 
@@ -28,7 +29,7 @@ LOADING = "weights_key mean std device batch_size"
 T = TypeVar("T")
 
 
-@app.command()
+@app.command(cls=EachOptionOnce)
 def add(
     run: Annotated[Path, Argument(help="The --out folder of `evaluate` or `corruptions`.")],
     name: Annotated[str | None, Option(help="The row's name. By default the model's.")] = None,
@@ -64,7 +65,7 @@ def add(
         say(f"The entry is provisional and has no rank: {reason}.")
 
 
-@app.command()
+@app.command(cls=EachOptionOnce)
 def build(
     check: Annotated[
         bool, Option("--check", help="Write nothing, and exit 1 if the pages are stale.")
@@ -82,7 +83,7 @@ def build(
         say(f"Updated {changed}.")
 
 
-@app.command()
+@app.command(cls=EachOptionOnce)
 @taking(LOADING)
 def check(
     entry: EntryName,
@@ -122,7 +123,7 @@ def check(
         raise Exit(1)
 
 
-@app.command()
+@app.command(cls=EachOptionOnce)
 @taking(f"seed {LOADING}")
 def challenge(
     entry: EntryName,
@@ -162,7 +163,7 @@ def challenge(
         say(f"The best-known figure stays at {found.best_known:.2%}.")
 
 
-@app.command()
+@app.command(cls=EachOptionOnce)
 @taking("device batch_size")
 def trial(
     track: Annotated[str, Argument(help="The track's name, such as mnist-linf.")],

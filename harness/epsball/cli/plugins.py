@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from epsball.cli.once import EachOptionOnce
 from epsball.cli.output import AsJson, chatter_to_stderr, say, say_json
 from epsball.errors import EpsballError
 from epsball.registry import Registry
@@ -17,7 +18,7 @@ KINDS = "model, attack, defense, detector, certifier or corruption"
 app = typer.Typer(help="List, start and check plugins.", no_args_is_help=True)
 
 
-@app.command("list")
+@app.command("list", cls=EachOptionOnce)
 def list_plugins(as_json: AsJson = False) -> None:
     """List every model, attack, defense, detector, certifier, data set, suite and corruption."""
     from epsball.reporting.catalogue import catalogue, show
@@ -30,7 +31,7 @@ def list_plugins(as_json: AsJson = False) -> None:
         show(listed)
 
 
-@app.command()
+@app.command(cls=EachOptionOnce)
 def new(
     name: Annotated[str, Argument(help="The method's name, and its new folder's: my-attack.")],
     kind: Annotated[str, Option(help=f"A {KINDS}.")],
@@ -47,7 +48,7 @@ def new(
     say(f"  epsball {COMMANDS[kind].format(name)}")
 
 
-@app.command()
+@app.command(cls=EachOptionOnce)
 def check(
     name: Annotated[str, Argument(help="NAME or NAME:option=value. A small budget is quicker.")],
     kind: Annotated[str | None, Option(help=f"A {KINDS}. By default all of this name.")] = None,

@@ -8,6 +8,7 @@ from epsball.evaluation.evaluate import evaluate
 from epsball.evaluation.plan import NO_ATTACKS
 from epsball.evaluation.result import Result
 from epsball.methods import Certifier
+from epsball.options import check_keywords
 
 
 def certify(
@@ -33,4 +34,5 @@ def certify(
     """
     if settings.keys() & {"suite", "attacks"}:
         raise EpsballError("certify runs no attack. For both, use evaluate with certifier=.")
+    check_keywords(settings, certify, evaluate)
     return evaluate(model, data, suite=NO_ATTACKS, certifier=certifier, **settings)

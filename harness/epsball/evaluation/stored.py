@@ -22,7 +22,7 @@ from epsball.evaluation.setting import Setting, opened
 from epsball.evaluation.voting import one_vote
 from epsball.goals import Goal
 from epsball.loading.models import names_code
-from epsball.loading.specs import with_own
+from epsball.loading.specs import split_model, with_own
 from epsball.loading.trust import remembered
 from epsball.records.contents import contents
 from epsball.records.folder import RunFolder
@@ -78,7 +78,8 @@ def recorded_model(
         if about.spec is None:
             raise EpsballError("This run was made from a model object. Give that model (--model).")
         trust_code = trust_code or remembered(about.spec)
-        if names_code(about.spec, registry) and not trust_code:
+        bare = str(split_model(about.spec)[0])
+        if any(names_code(spec, registry) for spec in (about.spec, bare)) and not trust_code:
             raise EpsballError(
                 f"This run's model is built by the code {about.spec}. "
                 "If you trust it, add --trust-code; or name the model with --model."
