@@ -29,7 +29,7 @@ def test_a_full_run_becomes_a_ranked_entry_that_its_page_can_repeat(home, cli, m
     text = Path("entries/small/net.md").read_text().replace("\\\n", "")
     commands = [shlex.split(line) for line in re.findall("^epsball (.*)", text, re.M)]
     assert [cli(*command)[0] for command in commands] == [0, 0, 0]
-    assert read(Path("../runs/repeat/record.json"))["shards"] == record["shards"]
+    assert read(Path("../runs/small-net/record.json"))["shards"] == record["shards"]
 
 
 @pytest.mark.parametrize(

@@ -15,10 +15,12 @@ from epsball import EpsballError
 from epsball.board import Board, add, build, challenge, check, stale, trial
 from epsball.board.audits import allowed_breaks
 from epsball.records.files import file_digest
-from small_board import ENTRY, EPS, N, agreeing, edit, page, read, run, snapshot
+from small_board import CODE, ENTRY, EPS, N, agreeing, edit, page, read, run, snapshot
+from specimens import idle
 
 TRUSTED = {"trust_code": True, "seed": 0}
 WEIGHTS = Path("leaderboard/weights/net.safetensors")
+PLACE = "entries/small/net.json"
 
 
 @pytest.fixture(autouse=True)
@@ -237,3 +239,42 @@ def test_attacks_are_ranked_over_fixed_models():
     assert worst.breaks < best.breaks and "steps=1" in worst.attack and "### Attacks" in page()
     with pytest.raises(EpsballError, match="has fixed the models"):
         trial("small", attacks="fgsm", n=31)
+
+
+def other_code(home, name, code):
+    """The same weights, in another file or with another network around them."""
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text(code)
+    return {"model": f"{name}:build", "weights": home / "net.safetensors"}
+
+
+BENT = CODE.replace("nn.Flatten(),", "nn.Sequential(nn.Flatten(), nn.Softmax(1)),")
+
+
+def test_another_network_with_the_same_weights_lowers_nothing(home):
+    bent, before = other_code(home, "bent/net.py", BENT), Board().row(PLACE).best_known
+    with pytest.raises(EpsballError, match="not the entry's model"):
+        challenge("net", attacks="pgd", **bent, trust_code=True)
+    epsball.evaluate(data="mnist", n=N, eps=EPS, attacks=idle, out="bent-run", **bent)
+    add("bent-run", name="bent")
+    assert challenge("bent", attacks="pgd:steps=5", trust_code=True).breaks
+    assert Board().row(PLACE).best_known == before
+
+
+def test_renaming_the_code_does_not_shed_a_challenge():
+    revive(2)
+    lowered = challenge("net", suite="standard", credit="A rival", trust_code=True).best_known
+    code = Path("leaderboard", read()["model"]["code"])
+    code.rename(renamed := code.with_name("model.py"))
+    edit(model=read()["model"] | {"code": renamed.relative_to("leaderboard").as_posix()})
+    assert "already on the board break 2" in check("net", record=False, **TRUSTED).problems[0]
+    assert check("net", sample=1, **TRUSTED).best_known == lowered
+    assert [c.credit for c in Board().row(PLACE).challenges.values()] == ["A rival"]
+
+
+def test_a_challenge_cannot_list_more_than_its_inputs():
+    revive(1)
+    path = challenge("net", suite="standard", trust_code=True).path
+    edit(path, examples=list(range(N)))
+    with pytest.raises(EpsballError, match="does not describe its inputs"):
+        build()

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from scipy.stats import hypergeom
 
-from epsball.board.bench import Bench
+from epsball.board.bench import Bench, Break
 from epsball.board.folder import Board, Row, inputs_of
 from epsball.board.inputs import inputs_digest, read_inputs
 from epsball.errors import some
@@ -17,11 +17,13 @@ from epsball.evaluation.referee import FRESH_DRAWS, chance_unbroken, fresh_draws
 from epsball.evaluation.reproving import Reprover, registered_certifiers
 from epsball.evaluation.result import Result
 from epsball.evaluation.verify import STANDARD_ERRORS, margins, verify
+from epsball.records.challenge import Claim
 from epsball.records.folder import RunFolder
 from epsball.records.tracks import Track
 
 FALSE_ALARM = 1e-4
 """The chance that a sample condemns a run that loses as much as an honest one can."""
+FALSE = "Unless the entry's model has changed, that challenge is false, and should be deleted."
 A_FEW = 3
 """What an honest run may lose, however small its track."""
 
@@ -83,9 +85,21 @@ def challenges(bench: Bench, board: Board, row: Row) -> Iterator[str]:
                 fails |= margins(subject, x, stored, goal)[1] > 1
             false += [rows[part][turn] for turn in fails.nonzero()[:, 0].tolist()]
         if false:
-            yield f"{board.folder / place} has inputs that are no breaks {_which(false)}."
+            yield f"{board.folder / place} has inputs that are no breaks {_which(false)}. " + FALSE
         elif excess > STANDARD_ERRORS * math.sqrt(len(rows) * 0.5 / FRESH_DRAWS):
             yield f"{board.folder / place} breaks the model less often than it says."
+
+
+def known_breaks(bench: Bench, board: Board, row: Row) -> Iterator[tuple[Claim, dict[int, Break]]]:
+    """What the board's related challenges break, of the survivors that the row still counts."""
+    standing = set(bench.entry.survivors) - row.fallen.keys()
+    for place, challenge in board.related(row).items():
+        shape = bench.setting.data.shape
+        numbers, images = read_inputs(board.path(inputs_of(place)), shape, row.track.n)
+        turns = [turn for turn, number in enumerate(numbers) if number in standing]
+        if breaks := bench.referee([numbers[turn] for turn in turns], images[turns])[0]:
+            standing -= breaks.keys()
+            yield Claim(**challenge.model_dump(include={"attack", "credit", "link"})), breaks
 
 
 def certificates(bench: Bench, rows: Sequence[int], seed: int) -> Iterator[str]:
@@ -103,12 +117,15 @@ def certificates(bench: Bench, rows: Sequence[int], seed: int) -> Iterator[str]:
         yield f"{len(false):,} of {len(rows):,} certificates could not be shown {_which(false)}."
 
 
-def chances(bench: Bench, rows: Sequence[int], result: Result, loss: float | None) -> Iterator[str]:
+def chances(
+    bench: Bench, rows: Sequence[int], result: Result, loss: float | None
+) -> Iterator[tuple[bool, str]]:
     """Estimates a random model's accuracies from a `result` for a sample of all its examples.
 
     They are mean chances, which the verdicts do not fix. So each is taken as the share of verdicts
     in its favour, plus how far the sample's chances lie from their verdicts. `loss` is what an
-    honest run may lose, or None for a run that was not at the track's strength.
+    honest run may lose, or None for a run that was not at the track's strength. Each line comes
+    with whether the entry's figure holds.
     """
     entry, subject, clean, robust = bench.entry, bench.subject, [], []
     for part, x, goal in bench.batches(rows):
@@ -122,8 +139,11 @@ def chances(bench: Bench, rows: Sequence[int], result: Result, loss: float | Non
         gaps = torch.cat(measured).cpu() - torch.tensor([favour[r] for r in rows], device="cpu")
         estimate, spread = sum(favour) / entry.n + float(gaps.mean()), float(gaps.std(False))
         room = slack + (STANDARD_ERRORS * spread + A_FEW / len(rows) ** 0.5) / len(rows) ** 0.5
-        if claimed > estimate + room:
-            yield f"The {kind} accuracy is about {estimate:.1%}, and the entry says {claimed:.1%}."
+        yield (
+            claimed <= estimate + room,
+            f"The {kind} accuracy is about {estimate:.1%}, and the entry says {claimed:.1%}. "
+            f"This sample allows up to {estimate + room:.1%}.",
+        )
 
 
 def _which(rows: Sequence[int]) -> str:

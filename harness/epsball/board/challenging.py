@@ -9,7 +9,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from epsball.board.bench import Break, Reporter, on_bench
+from epsball.board.audits import clean_verdicts
+from epsball.board.bench import Break, Mismatch, Reporter, on_bench
 from epsball.board.building import build, check_buildable
 from epsball.board.folder import Board, Location, Row, inputs_of
 from epsball.board.inputs import packed, read_inputs
@@ -83,6 +84,9 @@ def challenge(
     check_buildable(chosen)
     last, outside = counted("n", n) or row.entry.n, 0
     with on_bench(chosen, row, Given(**loading), seed, Path(run) if run else None) as bench:
+        # Equal weights are not enough: other code around them would be another classifier.
+        for problem in () if bench.entry.random else clean_verdicts(bench):
+            raise Mismatch(f"This is not the entry's model. {problem}")
         rows = [r for r in bench.entry.survivors if r < last and r not in row.fallen]
         breaks: dict[int, Break] = {}
         if inputs is not None:

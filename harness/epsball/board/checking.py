@@ -14,7 +14,7 @@ from epsball.board.challenging import claim_for, lower
 from epsball.board.folder import Board, Location, Row
 from epsball.board.inputs import inputs_digest
 from epsball.board.loading import Given, keywords_for
-from epsball.errors import EpsballError
+from epsball.errors import EpsballError, some
 from epsball.evaluation.reproving import registered_certifiers
 from epsball.evaluation.result import Result
 from epsball.evaluation.setting import counted
@@ -90,6 +90,8 @@ def check(
     seed = secrets.randbits(48) if seed is None else seed
     found = Check(chosen.folder / row.place, seed, row.best_known, row.apart)
     if isinstance(row.entry, CorruptionEntry):
+        if folder:
+            raise EpsballError("An entry on corruptions holds all its evidence. Leave out --run.")
         keywords = keywords_for(chosen, row, given) | {"published": published}
         _score_again(found, row.entry, row.entry.n if repeat else size, keywords)
         return found
@@ -98,15 +100,24 @@ def check(
     try:
         with on_bench(chosen, row, given, seed, folder) as bench:
             _audit(found, bench, chosen, row, folder)
+            known = list(audits.known_breaks(bench, chosen, row)) if found else []
             if found and repeat:
                 _repeat(found, bench, row, progress)
             fresh = _attack(found, bench, row, size, progress) if found else None
     except Mismatch as error:
         found.problems.append(str(error))
         return found
-    if found and fresh and record:
-        claim = claim_for(fresh[0], credit=CREDIT)
-        found.challenge, found.best_known = lower(chosen, row, fresh[1], claim)
+    if missed := sum(len(breaks) for _, breaks in known):
+        line = f"Inputs that are already on the board break {missed:,} of its survivors."
+        if record:
+            found.done.append(line)
+        else:
+            found.problems.append(f"{line} Check it without --no-record, to store them.")
+    if fresh:
+        known.append((claim_for(fresh[0], credit=CREDIT), fresh[1]))
+    for claim, breaks in known if found and record else ():
+        path, found.best_known = lower(chosen, Board(chosen.folder).row(row.place), breaks, claim)
+        found.challenge = path or found.challenge
     return found
 
 
@@ -138,11 +149,14 @@ def _attack(
     held = not (terms.weakened(entry, track) or terms.outdated(entry, track))
     line = f"Attacked {found.attacked:,} of its survivors afresh, and broke {len(breaks):,}."
     if entry.random:
-        found.problems += audits.chances(bench, rows, result, track.honest_loss if held else None)
+        for holds, seen in audits.chances(bench, rows, result, track.honest_loss if held else None):
+            (found.done if holds else found.problems).append(seen)
         line += " The model is random, so its accuracies were compared statistically."
     elif held:
         found.allowed = audits.allowed_breaks(track, entry.n, len(pool), len(rows))
         line += f" An honest run may lose {found.allowed:,}."
+        if found.allowed >= len(rows) < len(pool):
+            line += " So this sample is too small to refuse any entry."
         if found.breaks > found.allowed:
             estimate = (1 - found.breaks / len(rows)) * entry.robust_accuracy
             found.problems.append(
@@ -152,6 +166,9 @@ def _attack(
     else:
         line += " It does not claim the track's suite, so no number is too many."
     found.done.append(line)
+    listed, raised = ({flag.partition(":")[0] for flag in r.flags} for r in (entry, result))
+    if unlisted := sorted(raised - listed - {"still-improving"}):
+        found.done.append(f"The attack raised flags that the entry lacks: {some(unlisted)}.")
     if entry.certifiers and (certified := [r for r in rows if entry.verdicts[r] == "c"]):
         found.problems += audits.certificates(bench, certified, found.seed)
         found.done.append(f"Tried to prove {len(certified):,} of its certificates again.")

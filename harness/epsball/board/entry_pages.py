@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from pathlib import Path
 
 from epsball.board.folder import Row
 from epsball.board.markup import file_link, page, table, text
@@ -134,7 +135,15 @@ def _repeat(row: Row, model: Source) -> list[str]:
     named = f"{model.code}:{model.spec}" if model.code else model.spec or model.file or "MODEL"
     command = "evaluate" if isinstance(entry, Entry) else "corruptions"
     words += ["--trust-code"] * (model.runs_code and not model.spec)
-    return [command, named, *map(str, words), "-n", str(entry.n), "--out", "../runs/repeat"]
+    return [
+        command,
+        named,
+        *map(str, words),
+        "-n",
+        str(entry.n),
+        "--out",
+        f"../runs/{entry.track}-{Path(row.place).stem}",
+    ]
 
 
 def _spec(method: MethodRecord) -> str:

@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+import safetensors
+
 from epsball.board import terms
 from epsball.errors import EpsballError, some, unknown
 from epsball.records.challenge import Challenge, Trials
@@ -146,7 +148,7 @@ class Board:
         """The row that `entry` makes, with every challenge to its classifier."""
         if not isinstance(entry, Entry):
             return Row(place, entry, self.track(entry.track), {})
-        against = self._challenges_in(entry.track).get(entry.classifier, {})
+        against = self._challenges_to(entry)
         row = Row(place, entry, self.track(entry.track), against)
         for example, (challenge, _) in row.fallen.items():
             if entry.certifiers and entry.verdicts[example] == "c":
@@ -155,6 +157,18 @@ class Board:
                     f"{self.folder / place} certifies. One of them is false."
                 )
         return row
+
+    def related(self, row: Row) -> dict[str, Challenge]:
+        """Challenges that are not the row's and may still break it, as after a renaming.
+
+        They are those of entries with its weights, and those that are of no entry.
+        """
+        found = {
+            p: c for own in self._challenges_in(row.track.name).values() for p, c in own.items()
+        }
+        others = [r for r in self.rows() if r.entry.weights_digest != row.entry.weights_digest]
+        taken = {place for one in (row, *others) for place in one.challenges}
+        return {place: found[place] for place in sorted(found.keys() - taken)}
 
     def trials(self, track: Track) -> Trials | None:
         path = self.path(trials_of(track))
@@ -168,6 +182,11 @@ class Board:
             raise EpsballError(f"{path}: {unknown('track', min(strays), self.tracks)}")
         return quotes
 
+    def _challenges_to(self, entry: Entry) -> dict[str, Challenge]:
+        known = self._challenges_in(entry.track)
+        found = {p: c for name in entry.classifiers for p, c in known.get(name, {}).items()}
+        return dict(sorted(found.items()))
+
     def _challenges_in(self, track: str) -> "_ByClassifier":
         if track not in self._challenges:
             found: _ByClassifier = defaultdict(dict)
@@ -175,6 +194,8 @@ class Board:
                 challenge, inputs = Challenge.load(self.path(place)), self.path(inputs_of(place))
                 if not inputs.is_file() or file_digest(inputs) != challenge.inputs_digest:
                     raise EpsballError(f"{inputs} is missing, or does not match its digest.")
+                if _examples_in(inputs) != challenge.examples:
+                    raise EpsballError(f"{self.folder / place} does not describe its inputs.")
                 found[challenge.classifier][place] = challenge
             self._challenges[track] = found
         return self._challenges[track]
@@ -186,6 +207,14 @@ class Board:
 
 
 _ByClassifier = dict[str, dict[str, Challenge]]
+
+
+def _examples_in(path: Path) -> object:
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            return file.get_tensor("examples").tolist()
+    except (safetensors.SafetensorError, TypeError):
+        return None
 
 
 def slug(name: str) -> str:

@@ -32,9 +32,10 @@ def read_inputs(given: object, shape: list[int], n: int) -> tuple[list[int], Ten
     if list(images.shape[1:]) != shape or not len(images):
         wanted = ", ".join(map(str, shape))
         raise EpsballError(f"{name}: the shape is {tuple(images.shape)}, not (count, {wanted}).")
-    rows = (
-        list(range(len(images))) if numbers is None else class_indices(numbers, EXAMPLES).tolist()
-    )
+    try:
+        rows = class_indices(range(len(images)) if numbers is None else numbers).tolist()
+    except EpsballError:
+        raise EpsballError(f"{name}: '{EXAMPLES}' must be whole numbers from 0.") from None
     if not len(images) == len(rows) == len(set(rows)) or max(rows) >= n:
         raise EpsballError(f"{name}: each input needs an example of its own, from 0 to {n - 1}.")
     if images.dtype != torch.uint8 and not images.is_floating_point():

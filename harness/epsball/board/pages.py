@@ -14,9 +14,10 @@ from epsball.reporting.text import duration
 INTRODUCTION = """\
 # Leaderboard
 
-Every row is a run that anyone can check with one command, and that anyone with a better attack can
-lower. A row's name leads to those commands. The figures are also in [JSON](leaderboard.json) and
-[CSV](leaderboard.csv)."""
+Every row is a run that anyone with its weights can check with one command, and that anyone with a
+better attack can lower. A row's name leads to those commands. The figures are also in
+[JSON](leaderboard.json) and [CSV](leaderboard.csv). To add a row,
+see epsball's CONTRIBUTING.md."""
 LEGEND = """\
 ## Reading the tables
 
@@ -26,7 +27,8 @@ LEGEND = """\
 | Best known | The same, less every break that a challenge has shown since. Rows rank by it |
 | Interval | The 95% interval of the figure that ranks, for images drawn like the test set |
 | Certified | A proven lower bound. It is blank where no certifier was run |
-| Flags | What the run found that bears on its figure, and any use of extra training data |
+| Flags | Findings that bear on the figure, which a row's page explains; and extra training data |
+| Open | On a row's page, an example that is neither broken nor certified. It counts as robust |
 | Passes | Images forward or backward through the model |
 | Time | By the clock, on the submitter's machine and under its load. Compare passes |"""
 CORRUPTIONS = {

@@ -1,5 +1,7 @@
 """Turns a run folder into a leaderboard entry."""
 
+import logging
+import re
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -20,6 +22,8 @@ from epsball.records.files import first_problem
 from epsball.records.folder import RunFolder
 from epsball.records.run import DataRecord, MethodRecord, RunRecord, ThreatRecord
 from epsball.records.tracks import Track
+
+log = logging.getLogger("epsball")
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,12 @@ def add(
     else:
         about, track = record.outcomes[0].model, _track(chosen, record.data, record.source)
         name = record.outcomes[0].name if name is None else name
+    _check_links(link, weights_link)
+    if weights is None and about.weights and _newer(Path(about.weights), Path(run)):
+        raise EpsballError(
+            f"{about.weights} has been written since the run. If it still holds the same weights, "
+            "name it with --weights."
+        )
     keeper = Keeper(chosen, slug(name := about.name if name is None else name)[:100])
     moved, recipe = (None if path is None else Path(path) for path in (weights, recipe))
     framed = record.data.name and not track.data_digest and terms.portable(record.data.name)
@@ -109,6 +119,12 @@ def add(
     keeper.copy()
     entry.save(path)
     build(board)
+    if related := Board(board).related(row):
+        log.warning(
+            "Its figure does not count %d challenges that may break it. `leaderboard check` tries "
+            "their inputs, and stores what holds.",
+            len(related),
+        )
     return Added(path, row, [chosen.folder / copy for copy in keeper.copies])
 
 
@@ -119,6 +135,18 @@ def without_folders(method: MethodRecord) -> MethodRecord:
         for key, value in method.options.items()
     }
     return MethodRecord(name=method.name, version=method.version, options=options)
+
+
+def _check_links(link: str | None, weights_link: str | None) -> None:
+    if any(re.match(r"\w+://[^/]*@", address or "") for address in (link, weights_link)):
+        raise EpsballError("A link would be published, so it cannot hold a user or a password.")
+    if weights_link and weights_link.startswith("http://"):
+        raise EpsballError("The link to the weights must be an https:// address.")
+
+
+def _newer(file: Path, run: Path) -> bool:
+    records = [path for path in (run / RECORD_FILE, RunFolder(run).record_path) if path.exists()]
+    return file.is_file() and file.stat().st_mtime > records[0].stat().st_mtime
 
 
 def _read(run: Path, of: str | None) -> RunRecord | CorruptionRecord:

@@ -18,6 +18,7 @@ CURVE = tuple(2 ** (-step / 4) for step in range(36, -1, -1))
 """The shares of the budget at which breaks are recorded."""
 LATE = 0.75
 LATE_SHARE_TO_FLAG = 0.01
+MOSTLY_BROKEN = 5
 
 
 def check_declared(declared: float | None, correct: float, n: int) -> None:
@@ -59,7 +60,8 @@ class Convergence(NamedTuple):
         return cls(curve, sum(part.late for part in parts))
 
     def report(self, findings: Findings, n: int, survivors: int, advice: str | None) -> None:
-        if advice and survivors and self.late:
+        # Many times the survivors fall late only where the first, cheap attack took all the budget.
+        if advice and 0 < self.late <= MOSTLY_BROKEN * survivors:
             serious = min(self.late, survivors) >= max(3, LATE_SHARE_TO_FLAG * n)
             (findings.flag if serious else findings.note)(
                 "still-improving",

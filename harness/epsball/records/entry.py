@@ -179,12 +179,23 @@ class Entry(Listing):
 
     @property
     def classifier(self) -> str:
-        """The same for every run of one classifier, so that a new run keeps its challenges."""
+        """The same for every run of one classifier, so that a new run keeps its challenges.
+
+        A board gives one path to one content of code, so the path stands for the content.
+        """
+        return self._identity((self.model or Source()).code)
+
+    @property
+    def classifiers(self) -> list[str]:
+        """What a stored challenge may call it. Some hold only the name of its code's file."""
+        code = (self.model or Source()).code
+        return [self._identity(code and PurePosixPath(code).name), self.classifier]
+
+    def _identity(self, code: str | None) -> str:
         model = self.model or Source()
-        built = model.spec, model.code and PurePosixPath(model.code).name
         guards = [str(step) for step in self.defenses], self.detector and self.detector.digest
-        parts = self.weights_digest, built, model.output, model.threshold, guards, self.dataset
-        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+        built = self.weights_digest, (model.spec, code), model.output, model.threshold
+        return hashlib.sha256(json.dumps([*built, guards, self.dataset]).encode()).hexdigest()
 
     @model_validator(mode="after")
     def _figures_follow_from_verdicts(self) -> Self:
