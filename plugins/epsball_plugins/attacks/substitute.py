@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from epsball import Attack, Count, Positive, Preparation
 from epsball_plugins.attacks.starts import as_images
 from epsball_plugins.attacks.transfer import Crafted, OnSurrogate
+from epsball_plugins.fitting import BATCH, fit
 
-BATCH = 64
 LEARNING_RATE = 2e-3
 GRID = 7
 FLIP_EVERY = 3
@@ -64,12 +64,11 @@ class SubstituteTransfer(OnSurrogate):
         return Crafted(self.inner, preparation.surrogate(network), preparation)
 
     def _train(self, network: nn.Module, x: Tensor, y: Tensor, generator: torch.Generator) -> None:
-        optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE, fused=True)
-        for _ in range(self.epochs):
-            for rows in torch.randperm(len(x), generator=generator).split(BATCH):
-                optimiser.zero_grad()
-                torch.autograd.backward(nn.functional.cross_entropy(network(x[rows]), y[rows]))
-                optimiser.step()
+        def loss(rows: Tensor) -> Tensor:
+            return nn.functional.cross_entropy(network(x[rows]), y[rows])
+
+        optimizer = torch.optim.Adam(network.parameters(), fused=True)
+        fit(optimizer, loss, len(x), [LEARNING_RATE] * self.epochs, generator)
 
 
 def _gradient(network: nn.Module, x: Tensor, labels: Tensor) -> Tensor:

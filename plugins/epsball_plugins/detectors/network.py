@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from epsball import Count, Detector, Lessons, Seen
+from epsball_plugins.fitting import fit
 
 LARGEST_SIDE = 16
-BATCH, RATE = 64, 3e-3
+RATE = 3e-3
 
 
 @dataclass(frozen=True)
@@ -49,18 +50,16 @@ class DetectorNetwork(Detector):
                 torch.nn.init.kaiming_normal_(kernel, generator=generator)
                 weights[f"kernel.{i}.{j}"] = kernel.requires_grad_()
                 weights[f"bias.{i}.{j}"] = feature.new_zeros(size[0], requires_grad=True)
-        optimizer = torch.optim.AdamW(weights.values(), RATE, fused=True)
         balance = (1 - wanted).sum() / wanted.sum()
-        for epoch in range(self.epochs):
-            optimizer.param_groups[0]["lr"] = RATE * (1 - epoch / self.epochs)
-            order = torch.randperm(len(wanted), generator=generator, device=wanted.device)
-            for rows in order.split(BATCH):
-                scores = _network(weights | scales, [feature[rows] for feature in features])
-                optimizer.zero_grad()
-                functional.binary_cross_entropy_with_logits(
-                    scores, wanted[rows], pos_weight=balance
-                ).backward()
-                optimizer.step()
+
+        def loss(rows: Tensor) -> Tensor:
+            scores = _network(weights | scales, [feature[rows] for feature in features])
+            return functional.binary_cross_entropy_with_logits(
+                scores, wanted[rows], pos_weight=balance
+            )
+
+        rates = [RATE * (1 - epoch / self.epochs) for epoch in range(self.epochs)]
+        fit(torch.optim.AdamW(weights.values(), fused=True), loss, len(wanted), rates, generator)
         return weights | scales
 
     def score(self, state: dict[str, Tensor], seen: Seen) -> Tensor:
