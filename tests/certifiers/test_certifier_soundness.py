@@ -238,3 +238,19 @@ def test_every_tensor_is_made_on_a_stated_device():
     expected = verdicts()
     with torch.device("meta"):
         assert verdicts() == expected
+
+
+def test_flattening_before_a_relu_gives_the_same_certificates():
+    torch.manual_seed(0)
+    front = nn.Conv2d(1, 4, 4, 2, 1), nn.ReLU(), nn.Conv2d(4, 6, 3, 2, 1)
+    head, x = nn.Linear(96, 3), torch.rand(60, 1, 16, 16)
+    early = nn.Sequential(*front, nn.Flatten(), nn.ReLU(), head)
+    late = nn.Sequential(*front, nn.ReLU(), nn.Flatten(), head)
+    data, counts = (x, late(x).argmax(1)), set()
+    for eps in (0.005, 0.01, 0.02, 0.04):
+        first, second = (
+            epsball.certify(m, data, certifier="crown", eps=eps) for m in (early, late)
+        )
+        assert first.certified.equal(second.certified)
+        counts.add(int(first.certified.sum()))
+    assert counts - {0, 60}

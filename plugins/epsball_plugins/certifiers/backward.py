@@ -124,6 +124,9 @@ class LinearBounds:
         signs = torch.ones_like(low).where(low + high > 0, -1)
         self.units_left -= node.operation.undecided(box).flatten(1).sum(1)
         afforded = intervals.finite & (self.units_left >= 0)
+        # Before any flattening, a unit depends on a window of the image and not on all of it.
+        while isinstance(self.graph.nodes[number].operation, Reshape):
+            number = self.graph.nodes[number].inputs[0]
         for sign in (signs, -signs):
             wanted = node.operation.undecided(box).flatten(1) & afforded[:, None]
             examples, units = wanted.nonzero().T
