@@ -17,6 +17,7 @@ SHIPPED = sorted(
     path
     for folder in ("leaderboard/recipes", "benchmarks/recipes", "plugins")
     for path in (ROOT / folder).rglob("*.toml")
+    if path.name != "citations.toml"
 )
 TEXT = """\
 # A recipe, naïvely small.

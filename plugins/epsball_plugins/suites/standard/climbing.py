@@ -238,24 +238,25 @@ def climb(
     survivors, payoffs, width = shard.open, Payoffs(), climber.width()
     # More effort goes half to wider rounds and half to more of them.
     sweeps = math.ceil(math.sqrt(effort))
-    sparse = search.threat.norm.order < 2
+    sparse, random = search.threat.norm.order < 2, search.model.random
     for done in range(1, sweeps + MOST_EXTRA_SWEEPS + 1):
-        counts = []
+        # Wider rounds find no more on a random model, whose figure comes from settling.
+        counts, sized_for = [], survivors if random else stand_for(survivors, done > sweeps)
         for name, rounds in (SPARSE_PHASES if sparse else PHASES).items():
             counts.append(shard.open)
             with shard.stage(name):
                 for kind, steps, share in rounds:
-                    examples = shard.open if sparse else stand_for(survivors, done > sweeps)
+                    examples = shard.open if sparse else sized_for
                     wanted = max(FEWEST_PAIRS, share * examples * payoffs.weight(kind) * width)
                     payoffs.note(kind, *climber.run(kind, steps, round(wanted * effort / sweeps)))
                 payoffs.review()
         # The first short runs always pay, so they say nothing of what is left.
         before = counts[-1 if sparse else 0 if done > 1 else 1]
-        if done >= sweeps and (search.model.random or not still_paying(before, shard.open, sparse)):
+        if done >= sweeps and (random or not still_paying(before, shard.open, sparse)):
             break
     if not search.threat.norm.order and not repair:
         climber.thin_out(shard, effort)
-    if search.model.random:
+    if random:
         with shard.stage("settling"):
             climber.settle(math.ceil(SETTLING_STEPS * effort))
         return climber.pairs
