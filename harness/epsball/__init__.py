@@ -6,6 +6,8 @@ Every public name is imported on first use, so that `import epsball` does not lo
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from epsball.importing import imported
+
 if TYPE_CHECKING:
     from epsball.ascent import Loss as Loss
     from epsball.ascent import Slope as Slope
@@ -149,7 +151,7 @@ else:
             return import_module("importlib.metadata").version(__name__)
         if name not in _HOMES:
             raise AttributeError(f"module 'epsball' has no attribute {name!r}")
-        return getattr(import_module(f"epsball.{_HOMES[name]}"), name)
+        return getattr(imported(f"epsball.{_HOMES[name]}"), name)
 
     def __dir__():
         return __all__

@@ -1,7 +1,8 @@
 """The leaderboard. Each `epsball leaderboard` command is a function here."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from epsball.importing import imported
 
 if TYPE_CHECKING:
     from epsball.board.building import build, stale
@@ -24,7 +25,7 @@ else:
     def __getattr__(name):
         # Building needs no torch, which the others import.
         if name in _HOMES:
-            return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+            return getattr(imported(f"{__name__}.{_HOMES[name]}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

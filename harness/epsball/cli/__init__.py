@@ -1,5 +1,7 @@
 """The `epsball` command. A command imports torch only once it runs, so help is instant."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -14,7 +16,6 @@ from epsball.cli.corruptions import corruptions
 from epsball.cli.curve import curve
 from epsball.cli.evaluate import evaluate
 from epsball.cli.explain import explain
-from epsball.cli.once import EachOptionOnce
 from epsball.cli.output import news_to_stderr
 from epsball.cli.pictures import pictures
 from epsball.cli.shift import shift
@@ -22,6 +23,7 @@ from epsball.cli.stopping import clean_stops, complain
 from epsball.cli.table import table
 from epsball.cli.train import train
 from epsball.cli.verify import verify
+from epsball.cli.warming import WithTorch
 from epsball.errors import EpsballError
 
 app = typer.Typer(
@@ -31,7 +33,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-command = app.command(cls=EachOptionOnce)
+command = app.command(cls=WithTorch)
 command(evaluate)
 command(certify)
 command(verify)
@@ -65,6 +67,8 @@ def _about(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits 0 on success, 1 if a check fails, 2 on an error to mend, and 128 + a signal."""
+    # A last collection of torch's objects, which are about to go anyway, takes a third of a second.
+    atexit.register(gc.freeze)
     try:
         with clean_stops(), news_to_stderr():
             app(arguments, prog_name="epsball")

@@ -5,11 +5,11 @@ from numbers import Integral
 from typing import Literal
 
 from epsball.errors import EpsballError
+from epsball.workers.launcher import MOST_WORKERS
 from epsball.workers.local import Job, started
 from epsball.workers.team import Team
 
 Workers = int | Literal["torchrun"] | None
-MOST_WORKERS = 256
 
 
 def assembled(workers: Workers, job: Job) -> AbstractContextManager[Team]:

@@ -1,11 +1,11 @@
 """Workers on this machine. The caller leads, and the others are new Python processes."""
 
+import json
 import os
 import signal
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 
 from epsball.errors import EpsballError, brief
+from epsball.workers.launcher import Process, hire
 from epsball.workers.team import Crew, Team
 
 Job = Callable[[Team], object]
@@ -27,7 +28,7 @@ class LocalCrew(Crew):
     def __init__(self, folder: Path, rank: int, size: int) -> None:
         super().__init__(dist.FileStore(str(folder / "store")), rank, size, rank)
         self.scratch = folder
-        self.processes: list[subprocess.Popen[bytes]] = []
+        self.processes: list[Process] = []
 
     def missing(self) -> str | None:
         for rank, process in enumerate(self.processes, 1):
@@ -46,20 +47,14 @@ def started(size: int, job: Job) -> Iterator[Team]:
         before = torch.get_num_threads()
         threads = before if before * size <= _cores() else max(1, before // size)
         _save(job, folder / JOB_FILE)
-        crew, environment = LocalCrew(folder, 0, size), os.environ.copy()
-        environment["PYTHONPATH"] = os.pathsep.join(os.fspath(Path(p).absolute()) for p in sys.path)
+        crew = LocalCrew(folder, 0, size)
+        paths = [os.fspath(Path(path).absolute()) for path in sys.path]
         for rank in range(1, size):
-            command = [sys.executable, "-P", "-m", __package__, folder, rank, size, threads]
-            # In a session of its own, so that Ctrl-C reaches the leader alone.
-            process = subprocess.Popen(
-                list(map(str, command)),
-                stdin=subprocess.PIPE,
-                env=environment,
-                start_new_session=True,
-            )
-            stack.enter_context(process)
-            stack.callback(process.kill)
-            crew.processes.append(process)
+            crew.processes.append(process := hire(stack))
+            assert process.stdin is not None
+            orders = [os.fspath(folder), rank, size, threads, paths]
+            with suppress(BrokenPipeError):  # `missing` says what became of it.
+                process.stdin.write(json.dumps(orders).encode() + b"\n")
         torch.set_num_threads(threads)
         stack.callback(torch.set_num_threads, before)
         yield crew
