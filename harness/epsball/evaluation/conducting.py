@@ -2,7 +2,7 @@
 
 import json
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
@@ -125,7 +125,7 @@ class Conductor:
         run, last = self.run, max(set(range(self._count)) - set(pending))
         chunker = run.subject.chunker
         chunker.size = min(chunker.size, self._shelf.outcome(last).environment.batch_size)
-        if folder.detector_path.exists():
+        with suppress(EpsballError):  # A missing or damaged one is fitted again.
             run.defenses = replace(run.defenses, detector=self._detector(folder))
 
     def _do(self, number: int) -> None:

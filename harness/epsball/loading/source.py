@@ -3,6 +3,7 @@
 import dis
 import inspect
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType
 
@@ -47,12 +48,13 @@ class _Walk:
                     self._hold({k: v for k, v in own if callable(v) or not k.startswith("__")})
         else:
             self.visit(type(thing))
-            self._hold(getattr(thing, "__dict__", {}))
+            held, torchs = getattr(thing, "__dict__", {}), _package(type(thing)) == "torch"
+            self._hold({k: v for k, v in held.items() if not (torchs and k.startswith("_"))})
 
     def _function(self, function: FunctionType) -> None:
         try:
             self.sources.append(inspect.getsource(function))
-        except OSError:  # It was typed at a prompt, or made by a dataclass.
+        except Exception:  # It was typed at a prompt, or made by a dataclass.
             self.sources.append(function.__qualname__)
         names: dict[str, object] = {}
         for code in _nested(function.__code__):
@@ -61,7 +63,12 @@ class _Walk:
             }
             if function.__name__ != "__init__":
                 self.assigned |= {i.argval for i in dis.Bytecode(code) if i.opname in STORES}
-        self._hold({"": function.__defaults__, **inspect.getclosurevars(function).nonlocals})
+        self._hold({"": function.__defaults__})
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with suppress(ValueError):  # The variable has not been set yet.
+                self._hold({name: cell.cell_contents})
         own = _package(function)
         self._hold({n: v for n, v in names.items() if not callable(v) or _package(v) == own})
 
@@ -88,8 +95,11 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _package(thing: object) -> str:
-    return str(getattr(thing, "__module__", "")).partition(".")[0]
+    """Where it was written. A wrapper's `__module__` is that of the function that it wraps."""
+    own = thing.__globals__.get("__name__") if inspect.isfunction(thing) else None
+    return str(own or getattr(thing, "__module__", "")).partition(".")[0]
 
 
 def _is_library(value: object) -> bool:
-    return inspect.isroutine(value) and _package(value) in LIBRARIES
+    """torch's own callables, such as a compiler's, hold values that differ in every process."""
+    return _package(value) in (LIBRARIES if inspect.isroutine(value) else {"torch"})
