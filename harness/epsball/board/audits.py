@@ -142,7 +142,7 @@ def chances(
         yield (
             claimed <= estimate + room,
             f"The {kind} accuracy is about {estimate:.1%}, and the entry says {claimed:.1%}. "
-            f"This sample allows up to {estimate + room:.1%}.",
+            f"This sample allows up to {min(1, estimate + room):.1%}.",
         )
 
 
