@@ -1,6 +1,6 @@
 """An entry's classifier, loaded: it attacks chosen examples and referees inputs for them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,6 @@ from epsball.defending.transformed import resolve_transformation
 from epsball.errors import EpsballError
 from epsball.evaluation.defenses import Defenses
 from epsball.evaluation.evaluate import evaluate
-from epsball.evaluation.progress import Progress
 from epsball.evaluation.referee import RandomReferee, Referee, Verdict, chance_unbroken
 from epsball.evaluation.result import Result
 from epsball.evaluation.setting import Setting, opened
@@ -33,7 +32,6 @@ from epsball.threat.ball import Threat
 
 CLEAR_BREAK = 0.25
 """The most chance of being right that a break may leave a random model."""
-Reporter = Callable[[Progress], None] | None
 
 
 class Mismatch(EpsballError):

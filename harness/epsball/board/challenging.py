@@ -10,13 +10,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from epsball.board.audits import clean_verdicts
-from epsball.board.bench import Break, Mismatch, Reporter, on_bench
+from epsball.board.bench import Break, Mismatch, on_bench
 from epsball.board.building import build, check_buildable
 from epsball.board.folder import Board, Location, Row, inputs_of
 from epsball.board.inputs import packed, read_inputs
 from epsball.board.loading import Given
 from epsball.board.submission import without_folders
 from epsball.errors import EpsballError
+from epsball.evaluation.progress import Listener
 from epsball.evaluation.result import Result
 from epsball.evaluation.setting import counted
 from epsball.records.challenge import Challenge, Claim
@@ -52,7 +53,7 @@ def challenge(
     credit: str | None = None,
     link: str | None = None,
     run: Location | None = None,
-    progress: Reporter = None,
+    progress: Listener = None,
     **loading: Any,
 ) -> Challenged:
     """Attacks an entry's survivors. Any breaks are stored, and the pages are rebuilt.

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from epsball.board import audits, terms
-from epsball.board.bench import Bench, Break, Mismatch, Reporter, on_bench
+from epsball.board.bench import Bench, Break, Mismatch, on_bench
 from epsball.board.building import check_buildable
 from epsball.board.challenging import claim_for, lower
 from epsball.board.folder import Board, Location, Row
 from epsball.board.inputs import inputs_digest
 from epsball.board.loading import Given, keywords_for
 from epsball.errors import EpsballError, some
+from epsball.evaluation.progress import Listener
 from epsball.evaluation.reproving import registered_certifiers
 from epsball.evaluation.result import Result
 from epsball.evaluation.setting import counted
@@ -65,7 +66,7 @@ def check(
     seed: int | None = None,
     record: bool = True,
     published: Location | None = None,
-    progress: Reporter = None,
+    progress: Listener = None,
     **loading: Any,
 ) -> Check:
     """Checks an entry's digests, verdicts and challenges, and attacks a sample of its survivors.
@@ -135,7 +136,7 @@ def _audit(found: Check, bench: Bench, board: Board, row: Row, run: Path | None)
 
 
 def _attack(
-    found: Check, bench: Bench, row: Row, size: int, progress: Reporter
+    found: Check, bench: Bench, row: Row, size: int, progress: Listener
 ) -> tuple[Result, dict[int, Break]] | None:
     entry, track = bench.entry, row.track
     # Survivors that challenges broke stay in, or a forger could hide behind a challenge.
@@ -189,7 +190,7 @@ def _suite(bench: Bench, row: Row) -> Suite:
     return suite
 
 
-def _repeat(found: Check, bench: Bench, row: Row, progress: Reporter) -> None:
+def _repeat(found: Check, bench: Bench, row: Row, progress: Listener) -> None:
     entry = bench.entry
     if not entry.suite or terms.outdated(entry, row.track):
         raise EpsballError("--repeat needs an entry that was run with its track's suite.")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from epsball.board.bench import Reporter, on_bench
+from epsball.board.bench import on_bench
 from epsball.board.building import build, check_buildable
 from epsball.board.challenging import claim_for, lower
 from epsball.board.folder import DEFAULT, Board, Location, Row, trials_of
@@ -11,6 +11,7 @@ from epsball.board.loading import Given
 from epsball.board.standings import AttackRank, attack_ranks
 from epsball.errors import EpsballError
 from epsball.evaluation.plan import listed
+from epsball.evaluation.progress import Listener
 from epsball.evaluation.setting import counted
 from epsball.loading.methods import resolve_attack
 from epsball.records.challenge import Outcome, Trial, Trials
@@ -29,7 +30,7 @@ def trial(
     suites: object = None,
     entries: Sequence[Location] = (),
     n: int | None = None,
-    progress: Reporter = None,
+    progress: Listener = None,
     **loading: Any,
 ) -> list[AttackRank]:
     """Adds attacks to a track's ranking of them, and returns it. New breaks count as challenges.
